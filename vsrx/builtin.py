@@ -1,0 +1,83 @@
+"""The residuals and optimisers that come with the core, registered like any plugin's."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from vsrx import limits
+from vsrx.components import Optimiser, Residual
+from vsrx.hookspecs import Add
+
+if TYPE_CHECKING:
+    import torch
+
+    from vsrx.physics.operator import Operator
+    from vsrx.problem.problem import Problem
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Strong(Residual):
+    """The paper's residual: the viscous conservation law itself, at points."""
+
+    gives: ClassVar = ("viscosity gradient",)
+
+    def bind(self, problem: Problem) -> Operator:
+        from vsrx.physics.strong import StrongResidual
+
+        return StrongResidual(problem)
+
+
+class Scheme(Residual):
+    """The mismatch with the network's own earlier state, carried forward by a finite-volume scheme."""
+
+    cells: Annotated[int, Field(ge=16, le=limits.CELLS)] = 2000
+    """Cells at the end of training. A horizon that waves cross many times gets fewer."""
+    slices: Annotated[int, Field(ge=2, le=64)] = 4
+    """The fewest time slices, where sensors give the initial state and both ends. Otherwise three times as many."""
+    balance: NonNegativeFloat = 25.0
+    """Weight of the window means, which carry information back in time and to learned parameters."""
+    variation: NonNegativeFloat = 0.001
+    """Weight of the slices' total variation, which keeps what no sensor sees plain."""
+
+    def bind(self, problem: Problem) -> Operator:
+        from vsrx.physics.carried import SchemeResidual
+
+        return SchemeResidual(problem, self)
+
+
+class Adam(Optimiser):
+    """Kingma and Ba's Adam."""
+
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    """Decay of the first and second moments."""
+
+    def build(self, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+        import torch
+
+        return torch.optim.Adam(parameters, self.rate, self.betas, fused=True)
+
+
+class Soap(Optimiser):
+    """SOAP: Adam in the eigenbasis of Shampoo's preconditioner."""
+
+    rate: PositiveFloat = 5e-3
+    """Peak learning rate."""
+    betas: tuple[Beta, Beta] = (0.9, 0.95)
+    """Decay of the first moment, and of the second moment and the preconditioner."""
+    refresh_every: PositiveInt = 10
+    """Steps between updates of the eigenbasis."""
+
+    def build(self, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+        from vsrx.training.soap import BatchedSoap
+
+        return BatchedSoap(parameters, self.rate, self.betas, self.refresh_every)
+
+
+def register(add: Add) -> None:
+    add("strong", Strong)
+    add("scheme", Scheme)
+    add("adam", Adam)
+    add("soap", Soap)

@@ -1,0 +1,228 @@
+"""Read a recipe, apply changes to it, and refuse what is not valid. Nothing in a recipe is run as code."""
+
+import copy
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from vsrx.components import Component
+from vsrx.errors import InputError, nearest
+from vsrx.recipe.settings import MANY, ONE, Recipe
+from vsrx.registry import registry
+
+RecipeLike = Recipe | Mapping[str, Any] | str | Path
+Changes = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+
+def shipped() -> dict[str, Path]:
+    """The recipes that come with vsrx, by name. A checkout keeps them at its top level."""
+    here = Path(__file__).parent
+    folder = here / "shipped" if (here / "shipped").is_dir() else here.parents[1] / "recipes"
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in sorted(folder.rglob("*.toml"))}
+
+
+def locate(name: str | Path, folder: Path = Path()) -> Path:
+    if (folder / name).is_file():
+        return folder / name
+    known = shipped()
+    short = Path(name).as_posix().removeprefix("recipes/").removesuffix(".toml")
+    if str(name) in known or (Path(name).parts[:1] == ("recipes",) and short in known):
+        return known[short]
+    raise InputError(f"no recipe file or shipped recipe is called {str(name)!r}. {nearest(short, known)}")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_change(text: str) -> tuple[str, Any]:
+    """KEY=VALUE with a TOML value. A bare word is text, since shells eat quotes."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set takes KEY=VALUE, such as train.steps=1000, not {text!r}")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError as error:
+        if value.strip()[:1] in "[{\"'":
+            raise InputError(f"--set {key}: {value!r} is not a TOML value ({error})") from None
+        return key.strip(), value.strip()
+
+
+def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = True) -> Recipe:
+    """A validated recipe with every default filled in. Without `own_data`, its scenario, data and extent go."""
+    if isinstance(source, Recipe):
+        raw = source.plain()
+    elif isinstance(source, Mapping):
+        raw = _inherit(copy.deepcopy(dict(source)), Path(), ())
+    else:
+        raw = _read(locate(source), ())
+    if not own_data:
+        for path in ("scenario", "truth", "domain.t", "domain.x", "data.files"):
+            table, _, key = path.rpartition(".")
+            if isinstance(holder := raw.get(table) if table else raw, dict):
+                holder.pop(key, None)
+    for key, value in changes.items() if isinstance(changes, Mapping) else changes:
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        raw = _merge(raw, _anchor_paths(value, Path()))
+    return _validate(raw)
+
+
+def build(kind: str, table: Mapping[str, Any], where: str = "") -> Any:
+    """The component that a table names, with the table's other keys as its options."""
+    options = dict(table)
+    where = where or kind
+    if "name" not in options:
+        raise InputError(f"{where}.name is missing")
+    try:
+        cls = registry().find(kind, options.pop("name")).cls
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    with explained(cls, where):
+        return cls(**options)
+
+
+def as_change(component: Component) -> tuple[str, dict[str, Any]]:
+    """The change to a recipe that chooses this instance's class and options."""
+    name = registry().adopt(component)
+    for key, kind in (ONE | MANY).items():  # type: ignore[operator]
+        if kind == component.kind:
+            return (
+                (f"{key}.{name}", component.options()) if key in MANY else (key, {"name": name} | component.options())
+            )
+    raise InputError(f"{component!r} is not a kind of component that a recipe can use")
+
+
+@contextmanager
+def explained(model: type, where: str = "") -> Iterator[None]:
+    """Turn pydantic's first complaint into one sentence that names the key."""
+    try:
+        yield
+    except ValidationError as failure:
+        errors = failure.errors()
+        error = next((e for e in errors if e["type"] in ("extra_forbidden", "unexpected_keyword_argument")), errors[0])
+        path, keys = _walk(model, error["loc"])
+        key = ".".join(filter(None, (where, *path)))
+        if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            message = f"unknown key {key!r}. {nearest(path[-1], keys)}"
+        elif error["type"] == "missing":
+            message = f"{key} is missing"
+        elif error["type"] == "literal_error":
+            choices = [word.strip("'") for word in error["ctx"]["expected"].replace(" or ", ", ").split(", ")]
+            message = f"{key} cannot be {error['input']!r}. {nearest(error['input'], choices)}"
+        elif error["type"] == "value_error":
+            message = f"{key}: {error['ctx']['error']}"
+        else:
+            message = f"{key} cannot be {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}"
+        raise InputError(message) from None
+
+
+def _walk(model: type, location: Sequence[int | str]) -> tuple[list[str], list[str]]:
+    """An error's location without pydantic's tags for union members, and the valid keys where it ends."""
+    path: list[str] = []
+    models, keys = [model], []
+    for depth, part in enumerate(map(str, location)):
+        tagged = [m for m in models if m.__name__ == part]
+        if tagged:
+            models = tagged
+            continue
+        fields = {name: f for m in models for name, f in getattr(m, "__pydantic_fields__", {}).items()}
+        if part in fields:
+            models = list(_models_in(fields[part].annotation))
+        elif depth and (part in ("number", "float", "bool", "str") or "[" in part or "-float" in part):
+            continue
+        keys = list(fields)
+        path.append(part)
+    return path, keys
+
+
+def _models_in(annotation: Any) -> Iterator[type]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _read(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in seen:
+        raise InputError(f"{path} is its own base")
+    return _inherit(read_toml(path), path.parent, (*seen, path.resolve()))
+
+
+def _inherit(raw: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
+    raw = _anchor_paths(raw, folder)
+    if "base" not in raw:
+        return raw
+    base = _read(locate(str(raw.pop("base")), folder), seen)
+    if "scenario" in raw and "initial" in raw["scenario"]:
+        base.pop("scenario", None)
+    if isinstance(raw.get("data"), dict) and raw["data"].get("files"):
+        base.pop("scenario", None)
+        base["domain"] = {"periodic": base.get("domain", {}).get("periodic", False)}
+    return _merge(base, raw)
+
+
+def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
+    data = raw.get("data")
+    if isinstance(data, dict) and isinstance(data.get("files"), list):
+        data["files"] = [str((folder / str(file)).absolute()) for file in data["files"]]
+    if isinstance(raw.get("truth"), str):
+        raw["truth"] = str((folder / raw["truth"]).absolute())
+    return raw
+
+
+def _merge(old: dict[str, Any], new: Mapping[str, Any], path: str = "") -> dict[str, Any]:
+    if path in ONE and "name" in new and new["name"] != old.get("name"):
+        # Another component keeps only the options that it also has.
+        fields = vars(registry().find(ONE[path], new["name"]).cls)["__pydantic_fields__"]
+        old = {key: value for key, value in old.items() if key in fields and key not in ("learn", "bounds", "rate")}
+    merged = dict(old)
+    for key, value in new.items():
+        whole = path in ("scenario.initial", "scenario.left", "scenario.right") and isinstance(value, dict)
+        whole = whole and not value.keys() <= (old[key].keys() if isinstance(old.get(key), dict) else set())
+        if isinstance(value, Mapping) and isinstance(old.get(key), dict) and not whole:
+            value = _merge(old[key], value, f"{path}.{key}".lstrip("."))
+        merged[key] = value
+    return merged
+
+
+def _validate(raw: dict[str, Any]) -> Recipe:
+    raw = {key: value for key, value in raw.items() if value is not False or key not in ("guide", "application")}
+    for key in ONE:
+        if isinstance(raw.get(key), str):
+            raw[key] = {"name": raw[key]}
+    for key in MANY:
+        if isinstance(raw.get(key), dict):
+            raw[key] = {name: {} if table is True else table for name, table in raw[key].items() if table is not False}
+    with explained(Recipe):
+        recipe = Recipe(**raw)
+
+    for key, kind in ONE.items():
+        if (table := getattr(recipe, key)) is not None:
+            options = build(kind, table, key).options()
+            setattr(recipe, key, {"name": table["name"]} | options)
+    for key, kind in MANY.items():
+        tables = getattr(recipe, key)
+        for name in tables:
+            tables[name] = build(kind, tables[name] | {"name": name}, f"{key}.{name}").options()
+    for name in recipe.validation.baselines:
+        build("estimator", {"name": name}, "validation.baselines")
+
+    gives = build("residual", recipe.residual).gives
+    for name, options in recipe.curricula.items():
+        for need in build("curriculum", options | {"name": name}).needs:
+            if need not in gives:
+                residual = recipe.residual["name"]
+                raise InputError(f"the curriculum {name!r} needs {need!r}, which the residual {residual!r} cannot give")
+    for changes in recipe.validation.candidates:
+        load_recipe(recipe, [("validation.candidates", []), *changes.items()])
+    return recipe
