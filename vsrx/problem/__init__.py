@@ -1,0 +1,1 @@
+"""From files to a scaled problem: units, observations, domain."""

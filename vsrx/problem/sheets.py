@@ -1,0 +1,226 @@
+"""Find the table in a CSV file or a workbook, as people really save them, and read its numbers and dates."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NoReturn
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
+
+from vsrx.errors import InputError
+from vsrx.recipe.settings import Data
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+HEADER_WITHIN = 50  # rows
+BLANKS = ["", "-", "--", "na", "n/a", "nan", "null", "none", "#n/a"]
+
+Score = Callable[[Sequence[str]], int]  # how many wanted columns a row names
+
+
+@dataclass
+class Sheet:
+    """Raw cells under their header. The index is each row's number in the file."""
+
+    source: str
+    cells: pd.DataFrame
+    data: Data
+    comma_separated: bool = False
+
+    def refuse(self, column: str, bad: pd.Series, why: str) -> NoReturn:
+        row = bad.idxmax()
+        value = self.cells.at[row, column]
+        found = "an empty cell" if pd.isna(value) else repr(str(value))
+        raise InputError(f"{self.source}, row {row}, column {column!r}: {found} {why}")
+
+    def text(self, column: str) -> pd.Series:
+        text = self.cells[column].astype("str").str.strip()
+        return text.mask(text.str.lower().isin(BLANKS))
+
+    def numbers(self, column: str) -> pd.Series:
+        cells = self.cells[column]
+        if cells.dtype.kind in "iuf" and not (self.data.decimal == "," and cells.dtype.kind == "f"):
+            values = cells.astype(float)
+        else:
+            text = (
+                self.text(column)
+                .str.replace("\u2212", "-")
+                .str.replace(r"(?<=\d)[\s\u00a0\u202f'](?=\d{3})", "", regex=True)
+            )
+            thousands, decimal = (".", ",") if self._decimal_mark(column, text) == "," else (",", ".")
+            grouped = text.str.fullmatch(rf"[-+]?\d{{1,3}}(\{thousands}\d{{3}})+(\{decimal}\d*)?")
+            plain = text.mask(grouped, text.str.replace(thousands, "")).str.replace(decimal, ".")
+            valid = pd.to_numeric(plain, errors="coerce").notna()
+            if (bad := text.notna() & ~valid).any():
+                self.refuse(column, bad, "is not a number")
+            values = plain.astype(float)
+        if (bad := np.isinf(values)).any():
+            self.refuse(column, bad, "is not finite")
+        return values
+
+    def is_numeric(self, column: str) -> bool:
+        if self.cells[column].dtype.kind in "iufM":
+            return self.cells[column].dtype.kind != "M"
+        text = self.text(column).dropna().head(100)
+        return bool(text.str.fullmatch(r"[-+\u2212]?[\d ,'\u00a0\u202f]*\.?[\d,]*([eE][-+]?\d+)?").mean() > 0.5)
+
+    def dates(self, columns: Sequence[str], groups: pd.Series | None = None) -> pd.Series:
+        """Seconds since 1970 from a column of dates, or from a date and a time. `groups` tells sensors apart."""
+        text = self.text(columns[0])
+        for column in columns[1:]:
+            text = text.str.removesuffix(" 00:00:00") + " " + self.text(column)
+        distinct = pd.Series(text.dropna().unique())
+        aware = bool(distinct.str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$").any())
+        if (undated := text.str.fullmatch(r"\d{1,2}:\d\d(:\d\d)?(\.\d+)?\s*([AaPp][Mm])?")).any():
+            self.refuse(columns[0], undated, "has no date. List the date's column too, under data.columns.t")
+        dayfirst = self._dayfirst(columns[0], text, distinct)
+        parsed = pd.to_datetime(distinct, format="ISO8601", errors="coerce", utc=aware)
+        if parsed.isna().any():
+            parsed = pd.to_datetime(distinct, format="mixed", dayfirst=dayfirst, errors="coerce", utc=aware)
+        moments = text.map(pd.Series(parsed.array, index=distinct))
+        if (bad := moments.isna() & text.notna()).any():
+            self.refuse(columns[0], bad, "is not a date")
+        if not aware:
+            moments = localise(moments, self.data.timezone, groups, lambda bad, why: self.refuse(columns[0], bad, why))
+        return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+
+    def _dayfirst(self, column: str, text: pd.Series, distinct: pd.Series) -> bool:
+        parts = distinct.str.extract(r"^(\d{1,2})[-/.](\d{1,2})[-/.]\d{2,4}").dropna().astype(int)
+        if parts.empty:
+            return False
+        day_leads, month_leads = (parts[0] > 12).any(), (parts[1] > 12).any()
+        dayfirst = self.data.dayfirst if self.data.dayfirst is not None else bool(day_leads)
+        if month_leads if dayfirst else day_leads:
+            wrong = pd.to_numeric(text.str.extract(r"^(\d+)\D(\d+)")[int(dayfirst)]) > 12
+            self.refuse(column, wrong, f"does not have the {'day' if dayfirst else 'month'} first, as the rest do")
+        if self.data.dayfirst is None and not (day_leads or month_leads) and (parts[0] != parts[1]).any():
+            self.refuse(column, text.notna(), "could have the day or the month first. Set data.dayfirst")
+        return dayfirst
+
+    def _decimal_mark(self, column: str, text: pd.Series) -> str:
+        if self.data.decimal or not (commas := text.str.contains(",")).any():
+            return self.data.decimal or "."
+        cells = pd.concat([self.text(name) for name in self.cells if self.cells[name].dtype.kind not in "iuM"])
+        numbers = cells[cells.str.fullmatch(r"[-+]?[\d.,]+")]
+        if not numbers[numbers.str.contains(",")].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
+            return ","
+        if self.comma_separated or numbers.str.contains(r",\d{3}[.,]|\.(?:\d{1,2}|\d{4,})$").any():
+            return "."
+        self.refuse(column, commas, "could have a decimal comma or a thousands mark. Set data.decimal")
+
+
+def zone(name: str | None) -> ZoneInfo:
+    try:
+        return ZoneInfo(name or "UTC")
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"data.timezone: unknown time zone {name!r}. Write it like 'America/Chicago'.") from None
+
+
+def localise(
+    wall: pd.Series, timezone: str | None, groups: pd.Series | None, refuse: Callable[[pd.Series, str], NoReturn]
+) -> pd.Series:
+    """Wall-clock times as moments. In the hour that a clock change repeats, a sensor's first reading is the earlier."""
+    moments = wall.dt.tz_localize(zone(timezone), ambiguous="NaT", nonexistent="NaT")
+    if not (unclear := moments.isna() & wall.notna()).any():
+        return moments
+    same = wall.groupby([wall, wall if groups is None else groups], dropna=False)
+    moments = wall.dt.tz_localize(zone(timezone), ambiguous=(same.cumcount() == 0).to_numpy(), nonexistent="NaT")
+    if (skipped := moments.isna() & wall.notna()).any():
+        refuse(skipped, f"does not exist in {timezone}: the clocks went forward")
+    ordered = wall[unclear].groupby(0 * wall.index[unclear] if groups is None else groups[unclear])
+    if (same.transform("size")[unclear] != 2).any() or (ordered.diff() < pd.Timedelta(0)).sum() > ordered.ngroups:
+        refuse(unclear, f"happened twice in {timezone}, and the rows don't tell which is meant. Add UTC offsets")
+    return moments
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the ways that a file fails to read into one message."""
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as a workbook.") from None
+    except InputError:
+        raise
+    except Exception as error:  # each parser has kinds of its own
+        raise InputError(f"{path} cannot be read: {str(error).strip()}") from None
+
+
+def read_sheets(path: Path, score: Score, data: Data, chunk: int | None = None) -> Iterator[Sheet]:
+    """The table under the row that names the most wanted columns, whole or in chunks of rows."""
+    with reading(path):
+        if path.suffix.lower() in WORKBOOKS:
+            yield _workbook(path, score, data)
+            return
+        with path.open(encoding="utf-8-sig") as file:
+            lines = list(islice(file, HEADER_WITHIN))
+        if not "".join(lines).strip():
+            raise InputError(f"{path} is empty")
+        rows = [
+            (next(csv.reader([line], delimiter=mark, skipinitialspace=True)), number, mark)
+            for number, line in enumerate(lines)
+            for mark in ",;\t|"
+        ]
+        header, number, mark = max(rows, key=lambda row: (score(row[0]), -row[1] if score(row[0]) else len(row[0])))
+        # One column more than the header has, so that a row with too many cells is seen rather than shifted.
+        parts = pd.read_csv(
+            path,
+            sep=mark,
+            skiprows=number + 1,
+            header=None,
+            names=range(len(header) + 1),
+            index_col=False,
+            encoding="utf-8-sig",
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+            dtype=str if data.decimal == "," or mark != "," else None,
+            chunksize=chunk or 2**62,
+            float_precision="high" if chunk else "round_trip",
+        )
+        with parts:
+            for cells in parts:
+                cells.index += number + 2
+                if (extra := cells.pop(len(header)).notna()).any():
+                    raise InputError(f"{path}, row {extra.idxmax()}: more cells than the header has")
+                yield _tidy(Sheet(str(path), cells, data, mark == ","), header)
+
+
+def _workbook(path: Path, score: Score, data: Data) -> Sheet:
+    sheets = pd.read_excel(path, sheet_name=None, header=None, engine="calamine", dtype=object)
+    rows = [
+        (["" if pd.isna(cell) else str(cell) for cell in cells.iloc[number]], name, number)
+        for name, cells in sheets.items()
+        for number in range(min(len(cells), HEADER_WITHIN))
+    ]
+    if not rows:
+        raise InputError(f"{path} is empty")
+    header, name, number = max(rows, key=lambda row: score(row[0]))
+    rivals = {row[1] for row in rows if score(row[0]) == score(header) > 0}
+    if len(rivals) > 1:
+        raise InputError(f"{path} has a table on each of the sheets {sorted(rivals)}. Save each as a file of its own.")
+    cells = sheets[name].iloc[number + 1 :]
+    return _tidy(Sheet(str(path), cells.set_axis(cells.index + 1).infer_objects(), data), header)
+
+
+def from_frame(frame: pd.DataFrame, data: Data) -> Sheet:
+    frame = frame.reset_index(drop=frame.index.names == [None])
+    return Sheet("the DataFrame", frame.rename(columns=str), data)
+
+
+def _tidy(sheet: Sheet, header: Sequence[Any]) -> Sheet:
+    """Name the columns, and drop empty rows and repeats of the header."""
+    names = [re.sub(r"\s+", " ", str(name)).strip() for name in header]
+    cells = sheet.cells.set_axis(names, axis=1)
+    cells = cells.loc[:, [name != "" for name in names]]
+    if cells.columns.has_duplicates:
+        raise InputError(f"{sheet.source}: two columns are headed {cells.columns[cells.columns.duplicated()][0]!r}")
+    sheet.cells = cells = cells.dropna(how="all")
+    if len(cells.columns) and all(dtype.kind not in "iuf" for dtype in cells.dtypes):
+        sheet.cells = cells[sheet.text(first := cells.columns[0]) != first]
+    return sheet
