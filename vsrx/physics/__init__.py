@@ -1,0 +1,1 @@
+"""The flux interface, the finite-volume scheme and the residuals."""

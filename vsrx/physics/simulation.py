@@ -1,0 +1,227 @@
+"""Solve a scenario, exactly where the flux has a formula and by finite volumes elsewhere, and read its sensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from vsrx import limits
+from vsrx.errors import InputError, nearest
+from vsrx.physics.flux import Flux
+from vsrx.physics.scheme import Scheme, fastest_between, stable_step
+from vsrx.problem.domain import Domain
+from vsrx.problem.units import Frame, factor
+from vsrx.recipe.loading import build
+from vsrx.recipe.scenario import Knots, Pieces, Profile, RandomPieces, Wave
+from vsrx.recipe.settings import Recipe
+
+NODES = 6  # samples in the mean over a sensor's interval
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A piecewise-constant state: `states[i]` holds from `edges[i]` to `edges[i + 1]`."""
+
+    edges: np.ndarray  # (pieces + 1,)
+    states: np.ndarray  # (pieces, components)
+
+
+class Trace:
+    """The state along one side of the domain, from profiles in the user's units."""
+
+    def __init__(
+        self,
+        where: str,
+        profiles: Mapping[str, Profile],
+        flux: Flux,
+        frame: Frame,
+        span: tuple[float, float],
+        rng: np.random.Generator,
+    ) -> None:
+        for name in profiles:
+            if name not in flux.quantities():
+                raise InputError(f"scenario.{where}: unknown quantity {name!r}. {nearest(name, flux.quantities())}")
+        if len(profiles) != len(flux.components):
+            raise InputError(f"scenario.{where} needs {' and '.join(flux.primitives or flux.components)}")
+        self.flux, self.frame, self.span = flux, frame, span
+        self.unit = frame.factor("x" if where == "initial" else "t")
+        self.profiles = {name: self._drawn(profile, rng) for name, profile in profiles.items()}
+        states = self(np.linspace(*span, 2001))
+        if not torch.allclose(flux.admit(states), states):
+            raise InputError(f"scenario.{where} is not a physical state of this flux")
+
+    def __call__(self, at: np.ndarray) -> torch.Tensor:
+        values = {name: _evaluate(p, at / self.unit) * self.frame.factor(name) for name, p in self.profiles.items()}
+        return self.flux.infer({name: torch.tensor(v) for name, v in values.items()})
+
+    def steps(self, origin: float = 0) -> Steps | None:
+        if any(isinstance(profile, Knots | Wave) for profile in self.profiles.values()):
+            return None
+        breaks = [b * self.unit for p in self.profiles.values() if isinstance(p, Pieces) for b in p.breaks]
+        edges = np.unique(np.clip([*self.span, *breaks], *self.span))
+        return Steps(edges - origin, self((edges[:-1] + edges[1:]) / 2).numpy())
+
+    def _drawn(self, profile: Profile, rng: np.random.Generator) -> Profile:
+        if not isinstance(profile, RandomPieces):
+            return profile
+        first, last = (round(end / self.unit / profile.multiple) for end in self.span)
+        if last - first - 1 < profile.jumps:
+            raise InputError(f"scenario: {profile.jumps} jumps do not fit on multiples of {profile.multiple:g}")
+        breaks = np.sort(first + 1 + rng.choice(last - first - 1, profile.jumps, replace=False)) * profile.multiple
+        return Pieces(breaks=breaks.tolist(), values=rng.uniform(profile.low, profile.high, profile.jumps + 1).tolist())
+
+
+def _evaluate(profile: Profile, at: np.ndarray) -> np.ndarray:
+    match profile:
+        case Pieces():
+            return np.asarray(profile.values)[np.searchsorted(profile.breaks, at, "right")]
+        case Knots():
+            return np.asarray(np.interp(at, profile.at, profile.values))
+        case Wave():
+            s = (at - profile.centre) / profile.width
+            shape = np.sin(2 * np.pi * s) if profile.profile == "sine" else np.exp(-s * s / 2)
+            return np.asarray(profile.mean + profile.amplitude * shape)
+    return np.full(at.shape, profile, float)
+
+
+class Simulation:
+    """A recipe's scenario."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        if recipe.scenario is None:
+            raise InputError("the recipe has neither a scenario nor data files. Give sensor files with --data.")
+        self.scenario = scenario = recipe.scenario
+        (t, x), units = (recipe.domain.t, recipe.domain.x), scenario.units
+        if not (t and x and isinstance(t[0], float) and isinstance(t[1], float) and t[0] < t[1] and x[0] < x[1]):
+            raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
+        flux = build("flux", recipe.flux | scenario.parameters | {"learn": [], "bounds": {}}, "scenario.parameters")
+        self.flux: Flux = flux.on(torch.zeros((), dtype=torch.float64))
+
+        kinds = {"t": "s", "x": "m", **flux.quantities()}
+        for name in (*units, *scenario.sensors.quantities):
+            if name not in kinds:
+                raise InputError(f"scenario: unknown quantity {name!r}. {nearest(name, kinds)}")
+        factors = {name: factor(unit, kinds[name]) for name, unit in units.items()}
+        self.frame = frame = Frame(units=units, factors=factors).including(kinds)
+        a, b = frame.factor("t"), frame.factor("x")
+        self.domain = domain = Domain((x[0] * b, x[1] * b), (t[0] * a, t[1] * a), recipe.domain.periodic)
+        if domain.periodic and (scenario.left or scenario.right):
+            raise InputError("a periodic domain has no ends, so scenario.left and scenario.right must go")
+
+        rng = np.random.default_rng(scenario.seed)
+        self.initial = Trace("initial", scenario.initial, self.flux, frame, domain.x, rng)
+        self.ends = [
+            Trace(side, profiles, self.flux, frame, domain.t, rng) if profiles else None
+            for side, profiles in (("left", scenario.left), ("right", scenario.right))
+        ]
+
+    def grid(self) -> tuple[np.ndarray, np.ndarray]:
+        """The truth's times and cell centres."""
+        times, cells = self.scenario.grid
+        return np.linspace(*self.domain.t, times), self._centres(cells)
+
+    def truth(self) -> dict[str, np.ndarray]:
+        """Every quantity on `grid`, in SI units."""
+        return self.quantities(*self.grid())
+
+    def sensors(self) -> pd.DataFrame:
+        """The readings, as a plain sensor table."""
+        plan, domain, frame = self.scenario.sensors, self.domain, self.frame
+        names = plan.quantities or list(self.flux.primitives or self.flux.components)
+        places = self._centres(plan.detectors)
+        if plan.ends and not domain.periodic:
+            places = np.array([domain.x[0], *places, domain.x[1]])
+        duration, nodes = (domain.duration / plan.times, NODES) if plan.averaged else (0.0, 1)
+        times = np.linspace(domain.t[0] + duration / 2, domain.t[1] - duration / 2, plan.times)
+
+        parts = []
+        if plan.initial:
+            x = self._centres(plan.initial)
+            values = self._read(self.initial(x)[None], np.array(domain.t[:1]), x)
+            parts.append(pd.DataFrame({"t": domain.t[0], "x": x, "duration": 0.0} | {n: values[n][0] for n in names}))
+        if len(places):
+            within = (times[:, None] + duration * ((np.arange(nodes) + 0.5) / nodes - 0.5)).ravel()
+            values = self.quantities(within, places)
+            means = {name: values[name].reshape(len(times), nodes, -1).mean(1).ravel() for name in names}
+            where = {"t": times.repeat(len(places)), "x": np.tile(places, len(times)), "duration": duration}
+            parts.append(pd.DataFrame(where | means))
+        if not parts:
+            raise InputError("scenario.sensors reads nothing")
+
+        table, rng = pd.concat(parts, ignore_index=True), np.random.default_rng([self.scenario.seed, 1])
+        for name in ("t", "x", *names):
+            table[name] /= frame.factor(name)
+        for name in names:
+            table[name] += rng.normal(
+                0, plan.noise.get(name, 0) if isinstance(plan.noise, dict) else plan.noise, len(table)
+            )
+        table = table if plan.averaged else table.drop(columns="duration")
+        return table.rename(columns=lambda n: "duration [s]" if n == "duration" and frame.units else frame.header(n))
+
+    def quantities(self, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+        limits.refuse_above(len(t) * len(x), limits.GRID, "nodes in the scenario's grid", "Use a coarser one.")
+        return self._read(self.states(t, x), t, x)
+
+    def states(self, t: np.ndarray, x: np.ndarray) -> torch.Tensor:
+        """(len(t), len(x), components), at rising times."""
+        start, initial = self.domain.t[0], self.initial.steps()
+        ends = [end and end.steps(start) for end in self.ends]
+        stepped = all(steps is not None for end, steps in zip(self.ends, ends, strict=True) if end)
+        if initial and stepped and not self.domain.periodic and not self.flux.viscosity:
+            exact = self.flux.exact(initial, ends, t - start, x)
+            if exact is not None:
+                return torch.tensor(exact)
+        return self.solve(t, x, self.scenario.cells)
+
+    @torch.no_grad()
+    def solve(self, t: np.ndarray, x: np.ndarray, cells: int, second_order: bool = True) -> torch.Tensor:
+        """The same by finite volumes, linear between cell centres and between steps."""
+        domain, flux, dx = self.domain, self.flux, self.domain.length / cells
+        u = self.initial(self._centres(8 * cells)).view(cells, 8, -1).mean(1)
+        faces = torch.tensor(np.stack([np.linspace(*domain.x, cells + 1), np.zeros(cells + 1)], -1))
+        position = torch.tensor((x - domain.x[0]) / dx + 0.5)
+        below = position.long().clamp(0, cells)
+
+        def ghosts(u: torch.Tensor, now: float) -> tuple[torch.Tensor, torch.Tensor]:
+            if domain.periodic:
+                return u[-1:], u[:1]
+            left, right = (
+                own if end is None else 2 * end(np.array([now])) - own if flux.viscosity else end(np.array([now]))
+                for end, own in zip(self.ends, (u[:1], u[-1:]), strict=True)
+            )
+            return left, right
+
+        def sample(u: torch.Tensor, now: float) -> torch.Tensor:
+            # An inviscid end shows the domain's own state, which is often not the one outside.
+            first, last = ghosts(u, now) if domain.periodic or flux.viscosity else (u[:1], u[-1:])
+            padded = torch.cat([first, u, last])
+            return padded[below].lerp(padded[below + 1], (position - below)[:, None])
+
+        now, out = domain.t[0], [self.initial(x)] * int((t <= domain.t[0]).sum())
+        while len(out) < len(t):
+            first, last = ghosts(u, now)
+            speed = fastest_between(flux, torch.cat([first, u, last]), faces[[0, *range(cells + 1)]])
+            if not np.isfinite(speed):
+                raise InputError(f"the scenario cannot be solved: it blows up at {self.frame.spell('t', now)}")
+            # A jump in a system can set off waves faster than either side's, so its first steps are short.
+            speed *= 2 if len(flux.components) > 1 and now < domain.t[0] + 10 * dx / speed else 1.05
+            dt = min(stable_step(dx, speed + 1e-300, flux.viscosity), domain.duration / 100)
+            limits.refuse_above(
+                cells * domain.duration / dt, limits.CELL_UPDATES, "cell updates", "Lower scenario.cells."
+            )
+            faces[:, 1] = now + dt / 2
+            scheme = Scheme(flux, dx, second_order, 1.5 * speed if len(flux.components) > 1 else None)
+            after = scheme.advance(u, dt, faces, None if domain.periodic else ghosts(u, now + dt / 2))
+            while len(out) < len(t) and t[len(out)] <= now + dt:
+                out.append(sample(u.lerp(after, (t[len(out)] - now) / dt), t[len(out)]))
+            u, now = after, now + dt
+        return torch.stack(out)
+
+    def _read(self, states: torch.Tensor, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+        points = torch.tensor(np.stack(np.broadcast_arrays(x[None], t[:, None]), -1))
+        return {name: values.numpy() for name, values in self.flux.read(states, points).items()}
+
+    def _centres(self, cells: int) -> np.ndarray:
+        return self.domain.x[0] + (np.arange(cells) + 0.5) * self.domain.length / max(cells, 1)

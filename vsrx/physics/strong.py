@@ -1,0 +1,31 @@
+"""The strong residual: r = u_t + f(u)_x - s - gamma u_xx."""
+
+import torch
+from torch import Tensor
+
+from vsrx.network.stacked import StackedNetwork
+from vsrx.physics.operator import Law, Operator, admitted
+
+
+class StrongResidual(Operator):
+    cost = 4
+
+    def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:
+        problem, flux, anchors = self.problem, law.flux, rows[:, :2]
+        domain, scale = problem.domain, network.scale
+        viscous = network.active if flux.viscosity else min(law.viscous, network.active)
+        jets = network.jets(anchors, [4] * viscous + [3] * (network.active - viscous))
+        z, z_x, z_t = (torch.stack([jet[k] for jet in jets]) for k in range(3))
+
+        u, point = network.state(z), domain.from_unit(anchors)
+        if len(flux.components) > 1:  # a system's flux divides by its state
+            u = admitted(flux, u)
+        along_x = torch.stack([torch.ones_like(point[:, 0]), torch.zeros_like(point[:, 0])], -1)
+        f_x = torch.func.jvp(flux.flux, (u.contiguous(), point), (z_x * (scale / domain.length), along_x))[1]
+        source = flux.source(u, point)
+        residual = z_t / domain.duration + (f_x if source is None else f_x - source) / scale
+        if viscous:
+            z_xx = torch.stack([jet[3] if len(jet) == 4 else torch.zeros_like(jet[0]) for jet in jets])
+            gamma = flux.viscosity + problem.viscosity_unit * law.viscosity[: network.active, None, None]
+            residual = residual - gamma / domain.length**2 * z_xx
+        return residual * problem.tick
