@@ -1,0 +1,1 @@
+"""One fit: its state, step, loop and checkpoints."""

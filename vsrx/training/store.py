@@ -1,0 +1,56 @@
+"""Nested dictionaries of tensors and JSON values, in safetensors files. Loading one runs no code."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from vsrx.errors import InputError
+from vsrx.runs.folder import replacing
+
+
+def save(path: Path, tree: Mapping[str, Any]) -> None:
+    """Write all of it or none of it."""
+    tensors: dict[str, torch.Tensor] = {}
+
+    def strip(node: Any) -> Any:
+        if isinstance(node, torch.Tensor):
+            tensors[key := str(len(tensors))] = node.detach().cpu().clone(memory_format=torch.contiguous_format)
+            return {"tensor": key}
+        if isinstance(node, Mapping):
+            return {"pairs": [[key, strip(value)] for key, value in node.items()]}  # keeps integer keys
+        if isinstance(node, list | tuple):
+            return [strip(item) for item in node]
+        return node.item() if hasattr(node, "item") else node
+
+    text = json.dumps(strip(tree))
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(tensors, {"tree": text, "crc": _checksum(text, tensors)}))
+
+
+def load(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata, tensors = file.metadata(), {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        if metadata["crc"] != _checksum(metadata["tree"], tensors):
+            raise ValueError("its checksum is wrong")
+    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+
+    def dress(node: Any) -> Any:
+        if isinstance(node, dict):
+            return tensors[node["tensor"]].to(device) if "tensor" in node else {k: dress(v) for k, v in node["pairs"]}
+        return [dress(item) for item in node] if isinstance(node, list) else node
+
+    return dict(dress(json.loads(metadata["tree"])))
+
+
+def _checksum(text: str, tensors: Mapping[str, torch.Tensor]) -> str:
+    crc = zlib.crc32(text.encode())
+    for key in sorted(tensors):
+        crc = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return str(crc)
