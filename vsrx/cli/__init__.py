@@ -1,0 +1,274 @@
+"""The `vsrx` command: thin commands over the library. Each imports what it needs, so that `--help` is instant."""
+
+import json
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from vsrx.errors import InputError, InterruptError, VsrxError
+
+app = typer.Typer(
+    help="Reconstruct traffic, or any hyperbolic conservation law, from sparse sensors.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+plugins_app = typer.Typer()
+app.add_typer(plugins_app, name="plugins")
+
+RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A TOML file, or a shipped recipe such as lwr or road.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+Data = Annotated[
+    list[Path] | None, Option(help="A sensor file or a folder of them, instead of the recipe's own. Repeatable.")
+]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the recipe; the last one wins.")]
+Plugin = Annotated[list[Path] | None, Option(help="Run a local Python file as a plugin.")]
+Workers = Annotated[int | None, Option(min=1, help="Local processes for independent fits. [default: one per core]")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the fits on this Dask scheduler.")]
+
+
+def _prepare(plugins: list[Path] | None, changes: list[str] | None = None) -> list[tuple[str, Any]]:
+    from vsrx.recipe.loading import parse_change
+    from vsrx.registry import load_plugin
+
+    for path in plugins or []:
+        load_plugin(path)
+    return [parse_change(text) for text in changes or []]
+
+
+def _checked(
+    recipe: str, data: list[Path] | None, plugins: list[Path] | None, changes: list[str] | None
+) -> list[tuple[str, Any]]:
+    """The changes, once the recipe is known to be valid: a mistake should not wait for torch to load."""
+    from vsrx.recipe.loading import load_recipe
+
+    parsed = _prepare(plugins, changes)
+    load_recipe(recipe, parsed, own_data=not data)
+    return parsed
+
+
+def _open(folder: Path, plugins: list[Path] | None) -> Any:
+    from vsrx.runs.folder import read_manifest
+
+    _prepare(plugins)
+    read_manifest(folder)
+    from vsrx.runs.run import Run
+
+    run = Run(folder)
+    run.model(0, 0)
+    notes = [f"{name} trained this run, and is not installed" for name in run.missing_plugins()]
+    for note in notes + ["this run has not finished; it answers from its last checkpoint"] * (
+        not run.manifest.finished
+    ):
+        _say(f"note: {note}", err=True)
+    return run
+
+
+def _say(text: str, err: bool = False) -> None:
+    typer.echo("".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in text), err=err)
+
+
+@app.command()
+def train(
+    recipe: RecipeName,
+    data: Data = None,
+    out: Annotated[Path | None, Option(help="The run folder. [default: a new one under runs/]")] = None,
+    seed: Annotated[int | None, Option(help="Short for --set train.seed=N.")] = None,
+    changes: Set = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    plugin: Plugin = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train a recipe, and write a run folder with its report."""
+    parsed = _checked(recipe, data, plugin, changes)
+    from vsrx.cli.display import Progress, summary
+    from vsrx.runs.train import train
+
+    with Progress() as progress:
+        try:
+            run = train(
+                recipe,
+                data,
+                out=out,
+                seed=seed,
+                set=parsed,
+                resume=resume,
+                workers=workers,
+                scheduler=scheduler,
+                watch=progress,
+            )
+        except (InterruptError, KeyboardInterrupt) as stop:
+            again = [*sys.argv[1:], *(["--out", progress.folder] if progress.folder and not out else [])]
+            command = shlex.join(["vsrx", *again, *([] if resume else ["--resume"])])
+            raise InterruptError((str(stop) or "stopped") + f". To go on:\n{command}" * bool(progress.folder)) from None
+    _say(summary(run))
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    points: Annotated[Path, Argument(help="A table with the columns t and x.")],
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    stack: Annotated[int | None, Option(help="Answer from this stack instead of the run's own.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="data.dayfirst or data.decimal.")
+    ] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Write every quantity at each row of a table of points."""
+    spelling = dict(_prepare(None, changes))
+    if others := spelling.keys() - {"data.dayfirst", "data.decimal"}:
+        raise InputError(f"predict can set only data.dayfirst and data.decimal, not {min(others)}")
+    opened = _open(run, plugin)
+    from vsrx.runs.points import answer
+
+    count = answer(opened, points, out, stack, **{key.removeprefix("data."): value for key, value in spelling.items()})
+    _say(f"Wrote {count:,} rows to {out}")
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    truth: Annotated[Path | None, Option(help="A .nc, .npz or table file. [default: the run's own]")] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Print a run's errors against a truth, as JSON."""
+    _say(json.dumps(_open(run, plugin).evaluate(truth), indent=1))
+
+
+@app.command()
+def report(
+    run: RunFolder,
+    out: Annotated[Path | None, Option(help="[default: report.html in the run]")] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Write a run's report afresh."""
+    _say(f"Report: {_open(run, plugin).report(out)}")
+
+
+@app.command()
+def simulate(
+    recipe: RecipeName,
+    out: Annotated[Path, Option(help="A new folder for sensors.csv, truth.nc and truth.npz.")],
+    seed: Annotated[int | None, Option(help="Short for --set scenario.seed=N.")] = None,
+    changes: Set = None,
+    plugin: Plugin = None,
+) -> None:
+    """Solve a recipe's scenario, and write its truth and its sensors' readings."""
+    parsed = _checked(recipe, None, plugin, [*(changes or []), *([] if seed is None else [f"scenario.seed={seed}"])])
+    from vsrx.api import simulate
+
+    simulate(recipe, set=parsed, out=out)
+    _say(f"Wrote sensors.csv, truth.nc and truth.npz to {out}")
+
+
+@app.command()
+def inspect(
+    recipe: RecipeName,
+    data: Data = None,
+    changes: Set = None,
+    out: Annotated[
+        Path | None, Option(help="Also write this HTML page, or the clean readings if it ends in .csv.")
+    ] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Show what a recipe understands of some data, without training."""
+    parsed = _checked(recipe, data, plugin, changes)
+    from vsrx.api import inspect
+    from vsrx.cli.display import show_sections
+
+    show_sections(inspect(recipe, data, set=parsed, out=out))
+    _say(f"Wrote {out}" if out else "Add --out PAGE.html to see the plots too.")
+
+
+@app.command()
+def init(
+    recipe: Annotated[str | None, Argument(help="A shipped recipe; with none, they are listed.")] = None,
+    out: Annotated[Path | None, Option(help="[default: NAME.toml in this folder]")] = None,
+) -> None:
+    """Copy a shipped recipe to edit."""
+    from vsrx.errors import nearest
+    from vsrx.recipe.loading import shipped
+
+    known = shipped()
+    if recipe is None:
+        for name, path in known.items():
+            _say(f"{name:28}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+        return
+    if recipe not in known:
+        raise InputError(f"no shipped recipe is called {recipe!r}. {nearest(recipe, known)}")
+    out = out or Path(known[recipe].name)
+    with out.open("xb") as file:
+        file.write(known[recipe].read_bytes())
+    _say(f"Wrote {out}")
+
+
+@app.command()
+def study(
+    file: Annotated[Path, Argument(help="A study's TOML file.")],
+    out: Annotated[
+        Path | None, Option(help="Its folder; finished runs there are skipped. [default: runs/NAME]")
+    ] = None,
+    plugin: Plugin = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run variants x cases x seeds, and compare them."""
+    _prepare(plugin)
+    from vsrx.cli.display import Progress, show_sections
+    from vsrx.studies.study import study
+
+    with Progress() as progress:
+        result = study(file, out=out, workers=workers, scheduler=scheduler, watch=progress)
+    show_sections(result.sections())
+    _say(f"Tables and plots: {result.folder}")
+    if len(result.failures):
+        raise typer.Exit(1)
+
+
+@plugins_app.callback(invoke_without_command=True)
+def plugins(
+    context: typer.Context,
+    as_json: Annotated[bool, Option("--json", help="For programs.")] = False,
+    plugin: Plugin = None,
+) -> None:
+    """List the installed plugins, or start a new one."""
+    if context.invoked_subcommand is None:
+        _prepare(plugin)
+        from vsrx.cli.display import show_plugins
+        from vsrx.registry import registry
+
+        found = {"components": [entry.describe() for entry in registry().entries], "faults": registry().faults()}
+        _say(json.dumps(found, indent=1)) if as_json else show_plugins(found)
+
+
+@plugins_app.command()
+def new(
+    name: Annotated[str, Argument(help="As recipes will name it, such as my-weights.")],
+    kind: Annotated[str, Option(help="curriculum or flux.")] = "curriculum",
+    out: Annotated[Path | None, Option(help="[default: vsrx-NAME in this folder]")] = None,
+) -> None:
+    """Write a small package with an entry point, typed options and a test."""
+    from vsrx.cli.scaffold import scaffold
+
+    folder = shlex.quote(str(scaffold(name, kind, out).absolute()))
+    _say(f"Wrote the package. Next:\npip install -e {folder}\npytest {folder}")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except VsrxError as error:
+        _say(f"{'' if isinstance(error, InterruptError) else 'error: '}{error}", err=True)
+        sys.exit(error.status)
+    except OSError as error:
+        _say(f"error: {error.filename or 'a file'}: {error.strerror or error}", err=True)
+        sys.exit(InputError.status)

@@ -1,0 +1,134 @@
+"""What the terminal shows. Text from files and plugins is never read as markup."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from vsrx.components import Section
+    from vsrx.runs.run import Run
+
+PLAIN_EVERY = 5.0  # seconds between lines, away from a terminal
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+class Progress:
+    """A live panel on a terminal, and a plain line every few seconds elsewhere. Call it with each event."""
+
+    def __init__(self) -> None:
+        self.console = _console(stderr=True)
+        self.live = (
+            Live(console=self.console, transient=True, refresh_per_second=2) if self.console.is_terminal else None
+        )
+        self.folder: str | None = None
+        self.row: dict[str, Any] = {}
+        self.began = self.printed = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self.live:
+            self.live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.live:
+            self.live.stop()
+
+    def __call__(self, event: Mapping[str, Any]) -> None:
+        if "folder" in event:
+            self.folder = event["folder"]
+            return
+        now = time.monotonic()
+        if event["label"] != self.row.get("label"):
+            self.began, self.row = now, {}
+        row = self.row = self.row | {"progress": 0} | dict(event)
+        share = (row["done"] + row["progress"] * min(row.get("abreast", 1), row["jobs"] - row["done"])) / row["jobs"]
+        left = timedelta(seconds=round((now - self.began) * (1 - share) / share)) if share else "?"
+        parts = [f"{row['label']} {row['done']}/{row['jobs']}"] * (row["jobs"] > 1)
+        if "step" in row:
+            parts += [f"step {row['step']}", f"loss {row['loss']:.3e}", f"stacks {row['active']}/{row['stacks']}"]
+        line = "  ".join([*parts, f"left {left}"])
+        stacks = [
+            [row[f"{term}/{i}"] for term in ("data", "physics", "multiplier")]
+            for i in range(row.get("active", 0))
+            if f"data/{i}" in row
+        ]
+        if self.live:
+            table = Table("stack", "data loss", "physics loss", "multiplier", box=box.SIMPLE)
+            for i, values in enumerate(stacks):
+                table.add_row(str(i), *(f"{value:.3g}" for value in values))
+            self.live.update(Group(Text(line), ProgressBar(1, share, width=60), table))
+        elif now - self.printed >= PLAIN_EVERY:
+            self.printed = now
+            self.console.print(
+                line + "  multipliers " * bool(stacks) + " ".join(f"{values[2]:.3g}" for values in stacks)
+            )
+
+
+def summary(run: Run) -> str:
+    from vsrx.results.metrics import held_out_sentences
+
+    metrics, lines = run.metrics, []
+    for name, score in metrics.get("truth", {}).items():
+        lines.append(f"Error of {name} against the truth: relative L2 {score['rel_l2']:.2%}, L1 {score['rel_l1']:.2%}")
+    if "held_out" in metrics:
+        lines += held_out_sentences(metrics)
+    if not lines:
+        misfits = ", ".join(f"{name} {score['rel_l2']:.2%}" for name, score in metrics["sensors"].items())
+        lines.append(f"Misfit at the training sensors: {misfits}. The error between them is unknown.")
+    for name, learned in metrics["parameters"].items():
+        if not isinstance(value := learned["value"], list):
+            lines.append(
+                f"{name}: " + ("not determined by these data" if value is None else f"{value:.4g} {learned['unit']}")
+            )
+    lines += [f"WARNING: {warning}" for warning in metrics["warnings"]]
+    return "\n".join([*lines, f"Report: {run.folder / 'report.html'}"])
+
+
+def show_sections(sections: Sequence[Section]) -> None:
+    from vsrx.results.tables import as_text
+
+    console = _console()
+    for section in sections:
+        if section.text or section.tables:
+            console.print(Text(section.title, "bold"), as_text(section.text), sep="\n")
+        for frame in section.tables.values():
+            table = Table(box=box.SIMPLE)
+            for header in frame:
+                table.add_column(Text(as_text(header)), overflow="fold")
+            for row in frame.itertuples(index=False):
+                table.add_row(*(Text(as_text(cell)) for cell in row))
+            console.print(table)
+
+
+def show_plugins(found: Mapping[str, Any]) -> None:
+    console, table = _console(), Table(box=box.SIMPLE)
+    for header in ("kind", "name", "package", "hooks", "options"):
+        table.add_column(header, overflow="fold", no_wrap=header in ("kind", "name"))
+    for item in sorted(found["components"], key=lambda item: item["kind"]):
+        cells = (
+            item["kind"],
+            item["name"],
+            f"{item['package']} {item['version']}",
+            ", ".join(item["hooks"]),
+            ", ".join(item["options"]),
+        )
+        table.add_row(*map(Text, cells))
+    console.print(table)
+    for fault in found["faults"]:
+        console.print(Text(fault, "red"))

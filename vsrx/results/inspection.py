@@ -1,0 +1,38 @@
+"""What vsrx understood of some data, before any training."""
+
+import pandas as pd
+
+from vsrx.components import Section
+from vsrx.problem.loading import application_of
+from vsrx.problem.observations import Observations
+from vsrx.recipe.settings import Recipe
+
+
+def describe(recipe: Recipe, observations: Observations) -> list[Section]:
+    frame, rows, stations = observations.frame, observations.rows, observations.stations
+    moving = int((rows["sensor"] == "").sum())
+    span = {name: " to ".join(frame.spell(name, end) for end in (rows[name].min(), rows[name].max())) for name in "tx"}
+    text = (
+        f"{len(rows):,} readings, from {len(stations)} fixed sensors{f' and {moving:,} other points' if moving else ''}. "
+        f"Time: {span['t']}{f' ({frame.timezone})' if frame.timezone else ''}. "
+        f"Place, in the direction of flow: {span['x']}."
+    )
+    quantities = [
+        {"quantity": frame.header(name), "readings": int(rows[name].count())}
+        | {stat: frame.show(name, rows[name].agg(stat)) for stat in ("min", "median", "max")}
+        for name in observations.quantities
+    ]
+    tables = {"quantities": pd.DataFrame(quantities)}
+    if observations.masked:
+        tables["set-aside"] = pd.DataFrame(observations.masked.items(), columns=["set aside", "readings"])
+    if len(stations):
+        by_sensor = rows.groupby("sensor")
+        stamps = (rows["t"].max() - rows["t"].min()) / observations.period + 1
+        means = {
+            f"mean {frame.header(name)}": frame.show(name, by_sensor[name].mean()) for name in observations.quantities
+        }
+        table = pd.DataFrame(
+            {frame.header("x"): frame.show("x", stations), "coverage [%]": 100 * by_sensor.size() / stamps} | means
+        )
+        tables["sensors"] = table.loc[stations.index].rename_axis("sensor").reset_index()
+    return [Section("Data", text, tables), *application_of(recipe).inspect(observations)]

@@ -1,0 +1,27 @@
+"""Tables as text. Names that came from users' files stay text wherever they are shown."""
+
+from typing import Any
+
+import pandas as pd
+
+
+def as_text(value: Any) -> str:
+    """One cell, for a person."""
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.5g}" if abs(value) >= 10 else f"{value:.3g}"
+    if isinstance(value, pd.Timestamp):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    return "".join(c if c.isprintable() else "\ufffd" for c in str(value))
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """CSV in which no text cell can be taken for a spreadsheet formula."""
+
+    def inert(cell: Any) -> Any:
+        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if formula and pd.isna(pd.to_numeric(cell, errors="coerce")) else cell
+
+    safe = table.apply(lambda column: column if column.dtype.kind in "biufM" else column.map(inert))
+    return str(safe.rename(columns=inert).to_csv(index=False, lineterminator="\n", float_format="%.12g"))

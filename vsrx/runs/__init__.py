@@ -1,0 +1,1 @@
+"""A run: its plan of fits, its folder and its predictions."""

@@ -1,0 +1,127 @@
+"""The run folder: its manifest, its lock, and writes that never leave half a file."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from vsrx.errors import InputError, TrainingError
+from vsrx.problem.domain import Domain
+from vsrx.problem.units import Frame
+
+FORMAT = 1
+MANIFEST, LOCK, DRAFT = "run.json", ".lock", ".draft-"
+
+
+class Band(BaseModel):
+    """A 90% band's half-width is the spread times a factor, which is linear in the predicted level between knots."""
+
+    levels: list[float]
+    factors: list[float]
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    vsrx: str
+    recipe: dict[str, Any]
+    data: str  # a digest of the observations
+    plugins: list[dict[str, str]]  # kind, name, package and version of each component
+    frame: Frame
+    masked: dict[str, int]
+    domain: Domain
+    grid: tuple[int, int]  # times and places of the written field
+    reported: list[str]  # the quantities and parameters that the data determine
+    windows: list[tuple[float, float]]
+    members: int
+    depth: int = -1  # the stack that predicts
+    chosen: dict[str, Any] = {}  # the candidate that validation chose
+    bands: dict[str, Band] = {}
+    finished: bool = False
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / MANIFEST, self.model_dump_json(indent=1))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}")
+    try:
+        raw = json.loads(path.read_bytes())
+        if raw["format"] > FORMAT:
+            raise InputError(f"{folder} has format {raw['format']}, and this vsrx reads up to {FORMAT}. Upgrade vsrx.")
+        return Manifest(**raw)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from None
+
+
+def fit_folder(run: Path, window: int, member: int) -> Path:
+    return run / "fits" / f"window-{window}-member-{member}"
+
+
+def fresh_folder(parent: Path, name: str) -> Path:
+    """A new, empty folder, `name-1` or the next that is free."""
+    for number in count(1):
+        try:
+            (folder := parent / f"{name}-{number}").mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system releases the lock if the process dies."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"another process is writing to {folder}") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    with lock:
+        yield
+
+
+def is_unused(folder: Path) -> bool:
+    return not folder.is_dir() or all(path.name == LOCK or path.name.startswith(DRAFT) for path in folder.iterdir())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the path's place only once it is whole and on the disk."""
+    draft = path.with_name(f"{DRAFT}{os.getpid()}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise TrainingError(f"cannot write {path}: {error.strerror or error}. Its last version is kept.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in dict.fromkeys([*old, *new]):
+        a, b = old.get(key), new.get(key)
+        if isinstance(a, dict) and isinstance(b, dict):
+            yield from differences(a, b, f"{prefix}{key}.")
+        elif a != b:
+            yield f"{prefix}{key} was {'unset' if a is None else a}, is now {'unset' if b is None else b}"
+    if prefix == "curricula." and old.keys() == new.keys() and list(old) != list(new):
+        yield f"the curricula's order was {list(old)}, is now {list(new)}"
