@@ -1,0 +1,104 @@
+"""The Euler equations of an ideal gas, for density rho, momentum m = rho v and energy E:
+
+rho_t + m_x = 0,   m_t + (m v + p)_x = 0,   E_t + ((E + p) v)_x = 0,   p = (gamma - 1) (E - m v / 2)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+import numpy as np
+
+import vsrx
+from vsrx_fluids.riemann import rays, root
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+VACUUM = 1e-12
+
+
+class Euler(vsrx.Flux):
+    """An ideal gas."""
+
+    components: ClassVar = ("density", "momentum", "energy")
+    primitives: ClassVar = ("density", "velocity", "pressure")
+    units: ClassVar = {
+        "density": "kg/m^3",
+        "momentum": "kg/m^2/s",
+        "energy": "J/m^3",
+        "velocity": "m/s",
+        "pressure": "Pa",
+    }
+    convex: ClassVar = True
+    gamma: Annotated[float, vsrx.Parameter(1, 3)] = 1.4
+    """The ratio of specific heats."""
+
+    def flux(self, u: Tensor, point: Tensor) -> Tensor:
+        (_, m, energy), (v, p) = u.unbind(-1), self._velocity_and_pressure(u)
+        return vsrx.join(m, m * v + p, (energy + p) * v)
+
+    def admit(self, u: Tensor) -> Tensor:
+        rho, m, energy = u.unbind(-1)
+        rho, m = rho.clamp(min=VACUUM), m * (rho >= VACUUM)
+        return vsrx.join(rho, m, energy.maximum(m * m / rho * 0.50001 + VACUUM))  # a margin that rounding can't eat
+
+    def observe(self, u: Tensor, point: Tensor) -> dict[str, Tensor]:
+        return dict(zip(("velocity", "pressure"), self._velocity_and_pressure(u), strict=True))
+
+    def infer(self, readings: Mapping[str, Tensor]) -> Tensor:
+        zero = 0 * next(iter(readings.values()))
+        rho = readings.get("density", zero + 1)
+        m = readings.get("momentum", rho * readings.get("velocity", zero))
+        energy = readings.get("pressure", rho) / (self.gamma - 1) + m * m / rho / 2
+        return vsrx.join(rho, m, readings.get("energy", energy))
+
+    def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        v, p = self._velocity_and_pressure(u)
+        c = (self.gamma * p / u[..., 0]).sqrt()
+        return (v - c)[..., None], (v + c)[..., None]
+
+    def _velocity_and_pressure(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        rho, m, energy = u.unbind(-1)
+        v = m / rho
+        return v, (self.gamma - 1) * (energy - m * v / 2)
+
+    def exact(
+        self, initial: vsrx.Steps, ends: Sequence[vsrx.Steps | None], t: np.ndarray, x: np.ndarray
+    ) -> np.ndarray | None:
+        """A shock or a fan to each side of a contact."""
+        if (speed := rays(initial, ends, t, x)) is None:
+            return None
+        g = self.gamma
+        left, right = [(rho, m / rho, (g - 1) * (energy - m * m / rho / 2)) for rho, m, energy in initial.states]
+        mu, power = (g - 1) / (g + 1), (g - 1) / (2 * g)
+
+        def slowing(middle: float, rho: float, _: float, p: float) -> float:
+            """The velocity lost across a left-going wave."""
+            if middle <= p:
+                return float(2 / (g - 1) * np.sqrt(g * p / rho) * ((middle / p) ** power - 1))
+            return float((middle - p) * np.sqrt((1 - mu) / rho / (middle + mu * p)))
+
+        pressure = root(lambda p: slowing(p, *left) + slowing(p, *right) + right[1] - left[1], max(left[2], right[2]))
+        if pressure is None:
+            return None
+        velocity = left[1] - slowing(pressure, *left)
+
+        def side(rho: float, v: float, p: float, sign: int) -> np.ndarray:
+            """The left wave, or the right one in a mirror."""
+            ray, c, ratio = sign * speed, np.sqrt(g * p / rho), pressure / p
+            if ratio > 1:
+                ahead = ray < sign * v - c * np.sqrt(1 + (g + 1) / (2 * g) * (ratio - 1))
+                behind = (rho * (ratio + mu) / (mu * ratio + 1), velocity, pressure)
+                d, w, q = (np.where(ahead, a, b) for a, b in zip((rho, v, p), behind, strict=True))
+            else:
+                sound = (1 - mu + mu * (sign * v - ray) / c).clip(ratio**power, 1)  # over the undisturbed sound speed
+                d, w, q = (
+                    rho * sound ** (2 / (g - 1)),
+                    v + sign * 2 * c / (g - 1) * (1 - sound),
+                    p * sound ** (1 / power),
+                )
+            return np.stack([d, d * w, q / (g - 1) + d * w * w / 2], -1)
+
+        return np.where((speed < velocity)[..., None], side(*left, 1), side(*right, -1))

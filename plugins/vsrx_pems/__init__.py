@@ -1,0 +1,26 @@
+"""Caltrans PeMS exports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import vsrx
+
+
+class Pems(vsrx.Reader):
+    """Clearinghouse five-minute station rows with their metadata file, and the web site's time-series workbooks."""
+
+    def recognises(self, path: Path) -> bool:
+        from vsrx_pems.formats import kind_of
+
+        return kind_of(path) is not None
+
+    def read(self, paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
+        from vsrx_pems.formats import read
+
+        return read(paths, data)
+
+
+def register(add: vsrx.Add) -> None:
+    add("pems", Pems)

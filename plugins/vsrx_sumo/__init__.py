@@ -1,0 +1,24 @@
+"""Induction loops of the SUMO traffic simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import vsrx
+
+
+class Sumo(vsrx.Reader):
+    """Induction-loop output, together with the additional file that places the loops and the network file."""
+
+    def recognises(self, path: Path) -> bool:
+        return path.name.lower().endswith(".xml")
+
+    def read(self, paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
+        from vsrx_sumo.loops import read
+
+        return read(paths, data)
+
+
+def register(add: vsrx.Add) -> None:
+    add("sumo", Sumo)

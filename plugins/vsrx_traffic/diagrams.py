@@ -1,0 +1,97 @@
+"""Fundamental diagrams."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+import vsrx
+from vsrx_traffic.lax_hopf import lax_hopf
+from vsrx_traffic.lwr import Diagram
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Peaked(Diagram):
+    """A diagram whose capacity and fans are known in closed form."""
+
+    @property
+    def critical(self) -> float:
+        """The density at capacity."""
+        raise NotImplementedError
+
+    def fan(self, wave_speed: np.ndarray) -> np.ndarray:
+        """The density that travels at a wave speed."""
+        raise NotImplementedError
+
+    def numerical_flux(self, left: Tensor, right: Tensor, point: Tensor) -> Tensor:
+        """Godunov's: the lesser of what the left can send and the right can take."""
+        return self.flux(left.clamp(max=self.critical), point).minimum(self.flux(right.clamp(min=self.critical), point))
+
+    def exact(
+        self, initial: vsrx.Steps, ends: Sequence[vsrx.Steps | None], t: np.ndarray, x: np.ndarray
+    ) -> np.ndarray | None:
+        return None if len(self.inflow) else lax_hopf(self, initial, ends, t, x)[..., None]
+
+
+class Greenshields(Peaked):
+    """Speed falls linearly with density."""
+
+    def speed(self, density: Tensor) -> Tensor:
+        return density * (-self.free_speed / self.jam_density) + self.free_speed
+
+    def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        return (self.speed(2 * u),) * 2
+
+    @property
+    def critical(self) -> float:
+        return self.jam_density / 2
+
+    def fan(self, wave_speed: np.ndarray) -> np.ndarray:
+        return self.critical * (1 - wave_speed / self.free_speed).clip(0, 2)
+
+
+class Triangular(Peaked):
+    """Free speed up to capacity; beyond it, every wave runs upstream at one speed."""
+
+    wave_speed: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 0.2
+    """Of waves in a queue."""
+
+    def flux(self, u: Tensor, point: Tensor) -> Tensor:
+        return (self.free_speed * u).minimum(self.wave_speed * (self.jam_density - u))
+
+    def speed(self, density: Tensor) -> Tensor:
+        return self.wave_speed * (self.jam_density / density.clamp(min=self.critical) - 1)
+
+    def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        return ((u <= self.critical).to(u) * (self.free_speed + self.wave_speed) - self.wave_speed,) * 2
+
+    @property
+    def critical(self) -> float:
+        return self.jam_density * self.wave_speed / (self.free_speed + self.wave_speed)
+
+    def fan(self, wave_speed: np.ndarray) -> np.ndarray:
+        return np.select(
+            [wave_speed > self.free_speed, wave_speed < -self.wave_speed], [0, self.jam_density], self.critical
+        )
+
+
+class Concave(Diagram):
+    """A concave diagram of any shape: a mixture of triangles, which peak at fixed shares of the jam density."""
+
+    PEAKS: ClassVar = (0.08, 0.12, 0.16, 0.22, 0.3, 0.4, 0.55, 0.75)
+    shape: Annotated[tuple[float, ...], Field(min_length=8, max_length=8), vsrx.Parameter(0, 1)] = (0.2,) * 8
+    """The triangles' weights; only their ratios count."""
+
+    def speed(self, density: Tensor) -> Tensor:
+        import torch
+
+        weights, share = torch.as_tensor(self.shape).to(density), density / self.jam_density
+        parts = (
+            w * peak / (1 - peak) * (1 / share.clamp(min=peak) - 1) for w, peak in zip(weights, self.PEAKS, strict=True)
+        )
+        return self.free_speed / weights.sum() * sum(parts)

@@ -1,0 +1,140 @@
+"""Classical estimators of a road's state. Each needs no training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import numpy as np
+
+import vsrx
+
+KMH = 1 / 3.6
+WAVE = 5.0  # m/s: about the speed of waves in a queue, which makes distance and time comparable
+Field = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+
+
+class RoadEstimator(vsrx.Estimator):
+    def resolution(self, observations: vsrx.Observations) -> tuple[float, float]:
+        dt = observations.period / 2 if len(observations.stations) else max(observations.period / 2, 2.0)
+        return dt, min(WAVE * dt, spacing(observations) / 6) if len(observations.stations) else WAVE * dt
+
+    def fit(self, observations: vsrx.Observations) -> vsrx.Estimate:
+        if not observations.frame.units:
+            raise vsrx.InputError("a road estimator needs data with units, such as 't [s],x [m],speed [km/h]'")
+        names = observations.quantities
+        names = ["speed", "flow"] if {"speed", "flow"} <= set(names) else names  # density is then their ratio
+        fields = [self.field(observations, name) for name in names]
+        return lambda t, x: {key: values for field in fields for key, values in field(t, x).items()}
+
+    def field(self, observations: vsrx.Observations, name: str) -> Field:
+        raise NotImplementedError
+
+
+def spacing(observations: vsrx.Observations) -> float:
+    """The mean distance between stations; for probes alone, a length over which traffic is alike."""
+    places = np.unique(observations.stations)
+    return float(np.diff(places).mean()) if len(places) > 1 else 200.0
+
+
+def readings(observations: vsrx.Observations, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Points (N, 2) as (t, x), and their values."""
+    rows = observations.rows.dropna(subset=name)
+    return rows[["t", "x"]].to_numpy(copy=True), rows[name].to_numpy(copy=True)
+
+
+def neighbourhoods(known: np.ndarray, wanted: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Tiles of the wanted points, each with the `count` known points nearest to its middle, which reach well past it."""
+    from scipy.spatial import KDTree
+
+    known, wanted = known / [1, WAVE], wanted / [1, WAVE]
+    tree, count, tiles = KDTree(known), min(count, len(known)), [np.arange(len(wanted))]
+    while tiles:
+        tile = tiles.pop()
+        low, high = wanted[tile].min(0), wanted[tile].max(0)
+        distances, near = tree.query((low + high) / 2, range(1, count + 1))
+        if len(tile) <= 3000 and (count == len(known) or np.hypot(*(high - low)) <= distances[-1]):
+            yield tile, np.sort(near)
+        else:
+            tiles += np.array_split(tile[wanted[tile, (high - low).argmax()].argsort(kind="stable")], 2)
+
+
+class Linear(RoadEstimator):
+    """Linear interpolation: along each station in time and then between stations, or on triangles between probes."""
+
+    def field(self, observations: vsrx.Observations, name: str) -> Field:
+        from scipy.interpolate import LinearNDInterpolator, NearestNDInterpolator
+        from scipy.spatial import QhullError
+
+        points, values = readings(observations, name)
+        places = np.unique(points[:, 1])
+
+        def between_stations(t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+            position, total = np.interp(x, places, np.arange(len(places))), np.zeros(len(t))
+            for i, place in enumerate(places):
+                near, own = abs(position - i) < 1, points[:, 1] == place
+                total[near] += (1 - abs(position[near] - i)) * np.interp(t[near], points[own, 0], values[own])
+            return {name: total}
+
+        def between_probes(t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+            known, wanted = (points - points[0]) / [1, WAVE], (np.stack([t, x], -1) - points[0]) / [1, WAVE]
+            nearest = NearestNDInterpolator(known, values)(wanted)
+            try:
+                inside = LinearNDInterpolator(known, values)(wanted)
+            except QhullError:  # all on one line
+                return {name: nearest}
+            return {name: np.where(np.isnan(inside), nearest, inside)}
+
+        return between_stations if (observations["sensor"] != "").all() else between_probes
+
+
+class AdaptiveSmoothing(RoadEstimator):
+    """Treiber and Helbing's adaptive smoothing: two kernels, sheared along free and congested waves, mixed by speed."""
+
+    free_wave: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 80 * KMH
+    """Speed of waves downstream, in free flow."""
+    congested_wave: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 15 * KMH
+    """Speed of waves upstream, in a queue."""
+    threshold: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 60 * KMH
+    """The speed at which the two kernels count equally."""
+    width: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 20 * KMH
+    """The range of speed over which one gives way to the other."""
+
+    def field(self, observations: vsrx.Observations, name: str) -> Field:
+        sigma = spacing(observations) / 2
+        tau = observations.period / 2 if len(observations.stations) else 15.0
+
+        def smoothed(quantity: str, wanted: np.ndarray) -> np.ndarray:
+            """Under the free and the congested kernel, (2, N)."""
+            import torch
+
+            points, values = readings(observations, quantity)
+            out = np.empty((2, len(wanted)))
+            for tile, near in neighbourhoods(points, wanted, 1500):
+                a, b = (torch.tensor(p - points[near[0]]).float() for p in (wanted[tile], points[near]))
+                for k, wave in enumerate((self.free_wave, -self.congested_wave)):
+                    shear = torch.tensor([[1 / tau, 0], [-1 / (wave * tau), 1 / sigma]])
+                    weights = (-torch.cdist(a @ shear, b @ shear, p=1)).clamp_(min=-1e4).softmax(-1)
+                    out[k, tile] = (weights @ torch.tensor(values[near]).float()).numpy()
+            return out
+
+        def mixed(t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+            wanted = np.stack([t, x], -1)
+            free, congested = both = smoothed(name, wanted)
+            if "speed" not in observations.quantities:
+                return {name: both.mean(0)}
+            slowest = (both if name == "speed" else smoothed("speed", wanted)).min(0)
+            share = (1 + np.tanh((self.threshold - slowest) / self.width)) / 2
+            return {name: share * congested + (1 - share) * free}
+
+        return mixed
+
+
+class Kriging(RoadEstimator):
+    """A Gaussian process whose covariance follows traffic waves, with its speeds and scales fitted to the readings."""
+
+    def field(self, observations: vsrx.Observations, name: str) -> Field:
+        from vsrx_traffic.kriging import WaveProcess
+
+        process = WaveProcess(observations, name)
+        return lambda t, x: dict(zip((name, f"{name} spread"), process(np.stack([t, x], -1)), strict=True))

@@ -1,0 +1,100 @@
+"""The Lighthill-Whitham-Richards model: density_t + Q(density)_x = inflow(x), for a concave diagram Q."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+
+import vsrx
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+UNITS = {"density": "veh/km", "speed": "km/h", "flow": "veh/h"}
+CRAWL = 0.05  # m/s; below about this, flow over speed says nothing of density
+
+
+class Diagram(vsrx.Flux):
+    """A fundamental diagram. A subclass writes `speed`."""
+
+    components: ClassVar = ("density",)
+    units: ClassVar = UNITS
+    headline: ClassVar = "speed"
+    convex: ClassVar = True
+
+    free_speed: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 1.0
+    """Speed on an empty road."""
+    jam_density: Annotated[float, vsrx.Parameter(0, unit="veh/km")] = 1.0
+    """Density at a standstill, over all lanes."""
+    inflow: Annotated[tuple[float, ...], vsrx.Parameter(unit="veh/h/km")] = ()
+    """Net inflow per length in each reach: ramps, and detectors' bias. Learning it makes a reach of each gap."""
+    reaches: Annotated[tuple[float, ...], vsrx.Parameter(unit="m")] = ()
+    """The reaches' ends, rising in the direction of travel."""
+
+    def speed(self, density: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def flux(self, u: Tensor, point: Tensor) -> Tensor:
+        return u * self.speed(u)
+
+    def source(self, u: Tensor, point: Tensor) -> Tensor | None:
+        if not len(self.inflow):
+            return None
+        import torch
+
+        edges, inflow = torch.as_tensor(self.reaches), torch.nn.functional.pad(torch.as_tensor(self.inflow), (1, 1))
+        return inflow[torch.bucketize(point[..., :1].contiguous(), edges)]
+
+    def admit(self, u: Tensor) -> Tensor:
+        return u.clamp(min=0).clamp(max=self.jam_density)
+
+    def observe(self, u: Tensor, point: Tensor) -> dict[str, Tensor]:
+        speed = self.speed(u[..., 0])
+        return {"speed": speed, "flow": u[..., 0] * speed}
+
+    def limits(self, quantity: str) -> tuple[float, float]:
+        return 0, float(self.jam_density) if quantity == "density" else float("inf")
+
+    def reconcile(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Keep flow = density x speed, by way of the two that detectors measure."""
+        values = super().reconcile(values)
+        if {"speed", "flow"} <= values.keys():
+            speed = values["speed"]
+            standing = CRAWL * (1 - speed / (20 * CRAWL)).relu()
+            density = (values["flow"] + standing * self.jam_density) / (speed + standing)
+            values["density"] = self.admit(density)
+            values["flow"] = values["density"] * speed
+        return values
+
+    def infer(self, readings: Mapping[str, Tensor]) -> Tensor:
+        """In a queue, speed tells the density best; in free flow it hardly changes, and the others do."""
+        import torch
+
+        speed, density = readings.get("speed"), readings.get("density")
+        if density is None and "flow" in readings:
+            density = readings["flow"] / (self.free_speed if speed is None else speed.clamp(min=1e-3 * self.free_speed))
+        if speed is None:
+            assert density is not None
+            return density[..., None]
+        table = torch.linspace(1, 0, 2001).to(speed) * self.jam_density
+        speeds = self.speed(table).cummax(0).values
+
+        def density_at(v: Tensor) -> Tensor:
+            above = torch.searchsorted(speeds, v.clamp(max=speeds[-1] * (1 - 1e-6)).contiguous()).clamp(1, 2000)
+            share = (v - speeds[above - 1]) / (speeds[above] - speeds[above - 1] + 1e-30)
+            return table[above - 1].lerp(table[above], share.clamp(0, 1))
+
+        if density is None:
+            return density_at(speed)[..., None]
+        free = ((speed / self.free_speed - 0.75) / 0.15).clamp(0, 1)
+        return density_at(speed).lerp(density.minimum(density_at(0.75 * speeds[-1:])), free)[..., None]
+
+    def calibrate(self, observations: vsrx.Observations) -> Self:
+        from vsrx_traffic.calibration import calibrate
+
+        return calibrate(self, observations) if self.learn else self
+
+    def determined(self, observations: vsrx.Observations) -> set[str]:
+        from vsrx_traffic.calibration import determined
+
+        return determined(self, observations)
