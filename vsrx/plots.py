@@ -71,7 +71,7 @@ def field(run: Run, quantity: str | None = None) -> Figure:
 
 
 def stacks(run: Run, quantity: str | None = None) -> Figure:
-    """Each stack's error, where there is a truth, and its correction to the stack before (the paper's Figs. 2 and 3)."""
+    """Each stack's error, if there is a truth, and its correction to the one before (the paper's Figs. 2 and 3)."""
     name, frame = quantity or main_quantity(run), run.frame
     truth = run.truth if run.truth and name in run.truth.values else None
     t, x = (truth.t, truth.x) if truth else run.axes()

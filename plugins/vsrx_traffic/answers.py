@@ -117,7 +117,7 @@ def _diagram(run: vsrx.Run, diagram: Diagram) -> vsrx.Section:
     section.figures = [
         partial(scatter, run.observations, (density.numpy(), (density * diagram.speed(density)).numpy()))
     ]
-    if inflow := run.metrics["parameters"].get("inflow"):
+    if (inflow := run.metrics["parameters"].get("inflow")) and inflow["value"]:
         edges = np.asarray(diagram.reaches, float)
         flows = np.array(inflow["value"]) * vsrx.factor(inflow["unit"], "veh/s/m") * np.diff(edges)
         section.text = "Net inflow is what ramps, lane changes and detectors' bias add between two stations."

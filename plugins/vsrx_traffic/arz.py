@@ -87,4 +87,4 @@ class AwRascleZhang(vsrx.Flux):
 
     def _speed(self, u: Tensor) -> Tensor:
         rho, y = u.unbind(-1)
-        return y / rho - self._p(rho)  # type: ignore[no-any-return]
+        return y / rho - self._p(rho)

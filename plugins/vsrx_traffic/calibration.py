@@ -1,4 +1,4 @@
-"""Start a diagram's learned parameters from the readings, within physical bounds, and say which they determine."""
+"""Fit a diagram's learned parameters to the readings, within physical bounds, and say which they determine."""
 
 from typing import TypeVar
 
@@ -48,8 +48,8 @@ def calibrate(diagram: D, observations: vsrx.Observations) -> D:
     if "speed" in observations.quantities and (rows["speed"] > FREE).mean() > ENOUGH:
         start["free_speed"] = float(rows["speed"][rows["speed"] > FREE].quantile(0.7))
     if "density" in observations.quantities:
-        densest = float(rows["density"].quantile(0.999))
-        bounds["jam_density"] = (max(0.97 * densest, 0.05), max(10 * densest, 2.0))
+        densest = float(rows["density"].quantile(0.98))  # not the largest: at a crawl, flow over speed is mostly noise
+        bounds["jam_density"] = (max(0.8 * densest, 0.05), max(10 * densest, 2.0))
         start["jam_density"] = max(1.5 * densest, 0.12)
     names = [name for name in start if name in diagram.learn]
     bounds = {name: diagram.bounds.get(name) or bounds.get(name) or diagram.interval(name) for name in names}
@@ -64,26 +64,43 @@ def calibrate(diagram: D, observations: vsrx.Observations) -> D:
         parts = np.split(np.exp(logs), np.cumsum(sizes)[:-1])
         return {n: tuple(p.tolist()) if len(p) > 1 else float(p[0]) for n, p in zip(names, parts, strict=True)}
 
-    pairs = rows.reindex(columns=["density", "speed"]).dropna().to_numpy()
+    read = rows.reindex(columns=["flow", "speed", "density"])
+    pairs = np.stack([read["flow"].fillna(read["density"] * read["speed"]), read["speed"]], -1)
+    pairs = pairs[np.isfinite(pairs).all(-1)]
+    if len(pairs):
+        # Between the two branches lie intervals that a front has crossed, and near capacity free flow overshoots
+        # what a queue discharges. Neither says where a branch lies.
+        flow, speed = (pairs / (np.quantile(pairs, 0.99, axis=0) + 1e-12)).T
+        pairs = pairs[(speed < 0.45) | ((speed > 0.75) & (flow < 0.7))]
     if len(pairs) > 20:
         pairs = pairs[:: len(pairs) // 4000 + 1]
         unit = np.quantile(pairs, 0.99, axis=0) + 1e-12
 
         def distances(logs: np.ndarray) -> np.ndarray:
-            """From each reading to the curve of speed against density: both are measured with error."""
+            """From each reading to the curve of speed against flow: both are measured with error."""
             trial = diagram.with_values(values(logs))
             density = torch.linspace(0, trial.jam_density, 1500, dtype=torch.float64)
-            curve = torch.stack([density, trial.speed(density)], -1).numpy() / unit
+            speed = trial.speed(density)
+            curve = torch.stack([density * speed, speed], -1).numpy() / unit
             nearest = KDTree(curve).query(pairs / unit)[1].clip(1, len(curve) - 2)
             along = curve[nearest + 1] - curve[nearest - 1]
             offset = pairs / unit - curve[nearest]
             across = (offset[:, 0] * along[:, 1] - offset[:, 1] * along[:, 0]) / np.hypot(*along.T)
-            return np.append(across, 0.03 * (logs - first))  # a faint pull keeps what is not seen where it started
+            # A faint pull keeps what is not seen where it started. Wave speeds are much alike on all roads, so theirs
+            # is firm enough to outweigh a shapeless cloud of readings, though not a clear branch.
+            drift = logs - first
+            return np.hstack(
+                [across, 0.03 * drift, 0.02 * drift[np.repeat(names, sizes) == "wave_speed"].repeat(len(pairs) // 16)]
+            )
 
         first = least_squares(
-            distances, first, bounds=(low + 0.01, high - 0.01), loss="cauchy", f_scale=0.03, max_nfev=40
+            distances, first, bounds=(low + 0.01, high - 0.01), loss="cauchy", f_scale=0.01, max_nfev=40
         ).x
-    return diagram.with_values(values(first) | {"bounds": diagram.bounds | bounds})
+    # Training would trade these against real traffic's departures from LWR, so where the scatter has fixed them, or
+    # speeds alone never can, they stay. Elsewhere, it goes on learning them.
+    settled = len(pairs) > 20 or (observations.quantities == ["speed"] and "jam_density" in names)
+    learn = tuple(name for name in diagram.learn if not (settled and name in names))
+    return diagram.with_values(values(first) | {"bounds": diagram.bounds | bounds, "learn": learn})
 
 
 def _inflow(diagram: D, observations: vsrx.Observations) -> D:

@@ -44,7 +44,7 @@ def readings(observations: vsrx.Observations, name: str) -> tuple[np.ndarray, np
 
 
 def neighbourhoods(known: np.ndarray, wanted: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Tiles of the wanted points, each with the `count` known points nearest to its middle, which reach well past it."""
+    """Tiles of the wanted points, each with the `count` known points nearest its middle, which reach well past it."""
     from scipy.spatial import KDTree
 
     known, wanted = known / [1, WAVE], wanted / [1, WAVE]
@@ -102,7 +102,7 @@ class AdaptiveSmoothing(RoadEstimator):
 
     def field(self, observations: vsrx.Observations, name: str) -> Field:
         sigma = spacing(observations) / 2
-        tau = observations.period / 2 if len(observations.stations) else 15.0
+        tau = observations.period / 2 if len(observations.stations) else 5.0
 
         def smoothed(quantity: str, wanted: np.ndarray) -> np.ndarray:
             """Under the free and the congested kernel, (2, N)."""

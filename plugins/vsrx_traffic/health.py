@@ -11,6 +11,7 @@ import vsrx
 from vsrx_traffic.estimators import WAVE
 
 CONGESTED = 55 / 3.6
+AT = " at station "  # in a reason for masking readings, before the name of the station at fault
 
 
 def runs_backwards(rows: pd.DataFrame) -> bool:
@@ -77,6 +78,7 @@ def stations(observations: vsrx.Observations) -> pd.DataFrame:
             "counts far from both neighbours'": apart(flow, 1.35) | out_of_step(flow),
             "speeds far from both neighbours'": apart(speed, 1.25) | out_of_step(speed),
             "stuck": ((speed.nunique() == 1) & (speed.count() > 10)) | ((flow.nunique() == 1) & (flow.count() > 10)),
+            "impossible readings": order.to_series().isin([why.partition(AT)[2] for why in observations.masked]),
             "mostly missing": readings < 0.5 * readings.max(),
         }
     suspect = ["; ".join(reason for reason, found in reasons.items() if found[sensor]) for sensor in order]

@@ -15,13 +15,14 @@ from vsrx_traffic.estimators import WAVE, neighbourhoods, readings
 # Each disturbance at the start: variance, seconds along a station, metres along its wave, which wave, and if smooth.
 CONGESTED, FREE, STILL = range(3)
 PARTS = (
-    (0.15, 20, 300, CONGESTED, True),  # stop-and-go
-    (0.05, 20, 300, CONGESTED, False),
-    (0.40, 120, 1500, CONGESTED, True),  # queues
+    (0.20, 20, 300, CONGESTED, False),  # stop-and-go
+    (0.40, 80, 1500, CONGESTED, True),  # queues
     (0.05, 30, 300, FREE, False),  # platoons
-    (0.30, 1500, 1000, STILL, False),  # the slow trend
-    (0.02, 3000, 30, STILL, False),  # what belongs to one place or detector
+    (0.30, 1500, 1000, STILL, True),  # the slow trend
+    (0.02, 20, 40, STILL, False),  # what is over before it can travel
+    (0.01, 3000, 30, STILL, False),  # what belongs to one place or detector
 )
+COUNT_BIAS = 0.2  # the last one's variance for flow and density, which ramps and lanes shift from station to station
 WAVES = (5.0, 20.0)  # m/s upstream and downstream
 PRIOR = 4.0  # precision of the logarithms about their start
 TILE, TILES, NEIGHBOURS = 256, 8, 600
@@ -40,6 +41,8 @@ class WaveProcess:
 
         slower = max(1.0, observations.period / 10) ** 0.5  # coarse data show only the larger disturbances
         start = [[variance, seconds * slower, metres * slower] for variance, seconds, metres, *_ in PARTS]
+        if name != "speed":
+            start[-1][0] = COUNT_BIAS
         self.logs = torch.cat([torch.tensor(start).flatten(), torch.tensor([*WAVES, 0.02])]).log()
         self._fit()
 

@@ -52,6 +52,11 @@ class Diagram(vsrx.Flux):
         speed = self.speed(u[..., 0])
         return {"speed": speed, "flow": u[..., 0] * speed}
 
+    def average(self, values: Mapping[str, Tensor], axis: int) -> dict[str, Tensor]:
+        """Speed is averaged over vehicles, not over time: it is the mean flow over the mean density."""
+        means, vehicles = super().average(values, axis), values["density"].relu() + 1e-6 * self.jam_density
+        return means | {"speed": (values["speed"] * vehicles).sum(axis) / vehicles.sum(axis)}
+
     def limits(self, quantity: str) -> tuple[float, float]:
         return 0, float(self.jam_density) if quantity == "density" else float("inf")
 

@@ -5,11 +5,12 @@ import pandas as pd
 
 import vsrx
 from vsrx_traffic.application import Traffic
-from vsrx_traffic.health import runs_backwards
+from vsrx_traffic.health import AT, runs_backwards
 
 MEASURES = ["speed", "flow", "density", "occupancy"]
 TOP_SPEED = 250 / 3.6
 LANE_FLOW, LANE_DENSITY = 4500 / 3600, 0.3  # more than any lane can carry, even over half a minute
+FAULTY = 0.005  # a station with a larger share of impossible readings is named
 MOST_LANES = 10  # assumed where the count is unknown
 
 
@@ -81,7 +82,10 @@ def _mask(table: vsrx.Table, rows: pd.DataFrame) -> None:
         impossible = too_high | (rows[name] < 0)
         if name == "speed":
             impossible |= (rows["speed"] == 0) & (rows["flow"] > 0)
-        table.count(f"impossible {name}", impossible.sum())
+        faulty = (impossible.groupby(rows["sensor"]).transform("mean") > FAULTY) & (rows["sensor"] != "")
+        table.count(f"impossible {name}", (impossible & ~faulty).sum())
+        for sensor, count in rows["sensor"][impossible & faulty].value_counts().items():
+            table.count(f"impossible {name}{AT}{sensor}", count)
         rows.loc[impossible, name] = np.nan
 
 

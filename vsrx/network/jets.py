@@ -1,7 +1,8 @@
-"""Carry a value and its derivatives forward through tanh layers, with a hand-written backward pass.
+"""Carry a value and its derivatives forward through a tanh perceptron, with a hand-written backward pass.
 
-A jet is a tuple of (N, features) tensors: (h,), (h, h_x, h_t) or (h, h_x, h_t, h_xx). One forward pass gives all that
-the strong residual needs, and one ordinary backward pass gives its gradient: there is no nested autograd.
+A jet is a sequence of (N, features) tensors: (h,), (h, h_x, h_t) or (h, h_x, h_t, h_xx). One forward pass gives all
+that the strong residual needs, and one backward pass gives its gradient: there is no nested autograd.
+A layer is one matrix (outputs, inputs + 1), whose last column is the bias.
 """
 
 from collections.abc import Sequence
@@ -10,52 +11,79 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Jet = tuple[Tensor, ...]
-
-
-class _Tanh(torch.autograd.Function):
-    """y = tanh(z) on a jet of 2z. Its gradient is written in the outputs, which the next layer keeps anyway."""
-
-    @staticmethod
-    def forward(ctx: Any, twice: Tensor, *derivatives: Tensor) -> Jet:
-        y = twice.sigmoid().mul_(2).sub_(1)  # several times quicker than torch's tanh on a CPU
-        out = [y]
-        if derivatives:
-            slope = _half_slope(y)
-            out += [slope * d for d in derivatives]
-        if len(derivatives) == 3:
-            out[3] = out[3].addcmul(y * out[1], derivatives[0], value=-1)
-        ctx.save_for_backward(*out)
-        return tuple(out)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Jet:
-        y, *outs = ctx.saved_tensors
-        slope = _half_slope(y)
-        back = [slope * g for g in grads]
-        if outs:
-            along = grads[1] * outs[0]
-            for g, out in zip(grads[2:], outs[1:], strict=True):
-                along = along.addcmul(g, out)
-            back[0] = back[0].addcmul(y, along, value=-1)
-        if len(outs) == 3:
-            bend = grads[3] * outs[0]
-            back[0] = back[0].addcmul(bend, outs[0], value=-1)
-            back[1] = back[1].addcmul(bend, y, value=-2)
-        return tuple(back)
-
-
-def _half_slope(y: Tensor) -> Tensor:
-    return torch.addcmul(y.new_full((), 0.5), y, y, value=-0.5)
-
-
-def _affine(jet: Jet, matrix: Tensor) -> Jet:
-    weight, bias = matrix.T.split(matrix.shape[1] - 1)
-    return (torch.addmm(bias, jet[0], weight), *(d @ weight for d in jet[1:]))
+Jet = Sequence[Tensor]
+_through_tanh = torch.ops.aten.tanh_backward.default  # (v, y) -> v (1 - y^2), in one pass
 
 
 def perceptron(jet: Jet, layers: Sequence[Tensor]) -> Jet:
-    """Apply layers, each a matrix (outputs, inputs + 1) whose last column is the bias, with tanh between them."""
-    for matrix in layers[:-1]:
-        jet = _Tanh.apply(*_affine(jet, 2 * matrix))
-    return _affine(jet, layers[-1])
+    """The layers with tanh between them. It can be differentiated once."""
+    return _Perceptron.apply(len(jet), *jet, *layers)
+
+
+def plain_perceptron(jet: Jet, layers: Sequence[Tensor]) -> Jet:
+    """The same on a value alone, in ordinary operations, for callers that nest autograd."""
+    (h,) = jet
+    for depth, layer in enumerate(layers):
+        h = torch.nn.functional.linear(h.tanh() if depth else h, layer[:, :-1], layer[:, -1])
+    return (h,)
+
+
+class _Perceptron(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, length: int, *tensors: Tensor) -> tuple[Tensor, ...]:
+        jet, layers, inputs = tensors[:length], tensors[length:], list[Tensor]()
+        for depth, layer in enumerate(layers, 1):
+            inputs += jet
+            weight, bias = layer[:, :-1].T, layer[:, -1].contiguous()
+            derivatives = [d @ weight for d in jet[1:]]
+            if depth == len(layers):
+                jet = (torch.addmm(bias, jet[0], weight), *derivatives)
+            else:  # tanh z = 2 sigmoid(2 z) - 1, which is several times quicker on a CPU
+                y = torch.addmm(bias, jet[0], weight, beta=2, alpha=2).sigmoid_().mul_(2).sub_(1)
+                jet = (y, *_tanh_derivatives(y, derivatives))
+        ctx.save_for_backward(*inputs, *layers)
+        return jet
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        length, saved = len(grads), ctx.saved_tensors
+        layers, by_layer = saved[-(len(saved) // (length + 1)) :], []
+        for depth in reversed(range(len(layers))):
+            inputs, weight = saved[depth * length : (depth + 1) * length], layers[depth][:, :-1]
+            by_weight = _product(grads[0].T, inputs[0])
+            for grad, h in zip(grads[1:], inputs[1:], strict=True):
+                by_weight = by_weight + _product(grad.T, h)
+            by_layer.append(torch.cat([by_weight, grads[0].sum(0)[:, None]], 1))
+            grads = tuple(_product(grad, weight) for grad in grads)
+            if depth:
+                grads = _tanh_gradients(inputs, grads)
+        return None, *grads, *reversed(by_layer)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b. A result with only a few columns comes four times quicker from BLAS as its transpose."""
+    return (b.T @ a.T).T if b.shape[1] < 8 else a @ b
+
+
+def _tanh_derivatives(y: Tensor, z: Jet) -> Jet:
+    """With s = 1 - y^2:  y_x = s z_x,  y_t = s z_t,  y_xx = s z_xx - 2 y y_x z_x."""
+    out = [_through_tanh(d, y) for d in z]
+    if len(z) == 3:
+        out[2] = out[2].addcmul_(y * out[0], z[0], value=-2)
+    return out
+
+
+def _tanh_gradients(jet: Jet, grads: Jet) -> tuple[Tensor, ...]:
+    """The gradient in z's jet, written in y's jet, which the next layer keeps anyway."""
+    y, *derivatives = jet
+    back = [_through_tanh(grad, y) for grad in grads]
+    if derivatives:
+        along = grads[1] * derivatives[0]
+        for grad, derivative in zip(grads[2:], derivatives[1:], strict=True):
+            along = along.addcmul_(grad, derivative)
+        back[0] = back[0].addcmul_(y, along, value=-2)
+    if len(derivatives) == 3:
+        bend = grads[3] * derivatives[0]
+        back[0] = back[0].addcmul_(bend, derivatives[0], value=-2)
+        back[1] = back[1].addcmul_(bend, y, value=-4)
+    return tuple(back)

@@ -1,13 +1,14 @@
 """The vanishing stacked residual network (eq. 4)."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from vsrx.network.guide import Guide, guide_jet
-from vsrx.network.jets import Jet, perceptron
+from vsrx.network.jets import Jet, perceptron, plain_perceptron
 from vsrx.problem.domain import Domain
 from vsrx.recipe.settings import Network
 
@@ -29,15 +30,15 @@ class Block(nn.Module):
 
     def matrices(self) -> list[Tensor]:
         """The layers with every gain folded in."""
-        first, *hidden, last = self.layers
+        first, *hidden, last = self.layers.parameters()
         return [self.first_gain * first, *hidden, (self.base_gain if self.alpha is None else self.alpha.abs()) * last]
 
 
 class StackedNetwork(nn.Module):
     """u_0 = N_0(x, t) and u_i = u_(i-1) + |alpha_i| N_i(x, t, u_(i-1)).
 
-    Called as a module, it maps points (N, 2) of the domain, as (x, t), to the last active stack's state (N, components),
-    which is all that `deepxde.Model` asks. `jets` works on the unit square, with states scaled to order one.
+    Called as a module, it maps points (N, 2) of the domain, as (x, t), to the last active stack's state
+    (N, components), which is all that `deepxde.Model` asks. `jets` works on the unit square, with scaled states.
     """
 
     regularizer = None
@@ -73,7 +74,7 @@ class StackedNetwork(nn.Module):
         return block
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.state(self.stacks(self.domain.to_unit(points))[-1])
+        return self.state(self.jets(self.domain.to_unit(points), [1] * self.active, plain_perceptron)[-1][0])
 
     def state(self, scaled: Tensor) -> Tensor:
         return self.centre + self.scale * scaled
@@ -88,7 +89,7 @@ class StackedNetwork(nn.Module):
         value, *derivatives = guide_jet(self.guide_grid, points, length, self.components)
         return ((value - self.centre) / self.scale, *(d / self.scale for d in derivatives))
 
-    def jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
+    def jets(self, points: Tensor, lengths: list[int], apply: Callable[[Jet, Jet], Jet] = perceptron) -> list[Jet]:
         """For each of the first stacks, the first `lengths[i]` of (u, u_x, u_t, u_xx). Lengths may not rise."""
         features = self._features(points, lengths[0])
         u = None if self.guide_grid is None else self.guided(points, lengths[0])
@@ -97,7 +98,7 @@ class StackedNetwork(nn.Module):
             inputs = features[:length]
             if u is not None:
                 inputs = tuple(torch.cat([f, self.feedback * v], -1) for f, v in zip(inputs, u, strict=False))
-            out = perceptron(inputs, self.block(index).matrices())
+            out = apply(inputs, self.block(index).matrices())
             u = out if u is None else tuple(v + o for v, o in zip(u, out, strict=False))
             jets.append(u)
         return jets

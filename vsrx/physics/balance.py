@@ -73,4 +73,5 @@ def losses(
 
 def _coarse(flux: Flux, slabs: Slabs, u: Tensor, outside: Tensor) -> Tensor:
     ghosts = slabs.ghosts(flux, slabs.tame(flux, outside))
-    return deque(slabs.carry(flux, slabs.tame(flux, u), ghosts, outside.shape[2], second_order=False), maxlen=1)[0]
+    second_order = len(flux.components) == 1  # a system's unphysical edge states would poison the gradient
+    return deque(slabs.carry(flux, slabs.tame(flux, u), ghosts, outside.shape[2], second_order), maxlen=1)[0]

@@ -108,6 +108,10 @@ class Flux(Component):
         """The quantities other than the components, each (...)."""
         return {}
 
+    def average(self, values: Mapping[str, Tensor], axis: int) -> dict[str, Tensor]:
+        """What a sensor reports of quantities that vary along an axis, within its interval."""
+        return {name: value.mean(axis) for name, value in values.items()}
+
     def infer(self, readings: Mapping[str, Tensor]) -> Tensor:
         """The state that best explains these readings, which may lack some quantities."""
         like = next(iter(readings.values()))
@@ -122,7 +126,7 @@ class Flux(Component):
         return {name: value.clamp(*self.limits(name)) for name, value in values.items() if name in self.quantities()}
 
     def calibrate(self, observations: Observations) -> Self:
-        """A copy whose learned parameters start from what the readings suggest."""
+        """A copy with its learned parameters fitted to the readings. Training refines those that it keeps in `learn`."""
         return self
 
     def determined(self, observations: Observations) -> set[str]:
@@ -131,20 +135,26 @@ class Flux(Component):
 
     # Numerics
 
+    def derivatives(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        """df/du (..., components, components) and df/dx at a fixed state (..., components), by autograd.
+
+        Each state's flux depends on that state alone, so one reverse pass gives a row of every Jacobian.
+        """
+        import torch
+
+        values, pull = torch.func.vjp(self.flux, u, point.expand(*u.shape[:-1], 2))[:2]
+        rows = [pull(e.expand_as(values)) for e in torch.eye(u.shape[-1], dtype=u.dtype, device=u.device)]
+        return torch.stack([by_u for by_u, _ in rows], -2), torch.stack([by_point[..., 0] for _, by_point in rows], -1)
+
     def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         """The slowest and fastest wave speeds at u, each (..., 1).
 
         The default takes the Jacobian's trace and that of its square, which fix the mean and variance of its real
         eigenvalues. That is exact for one or two components and a bound for more (Samuelson's inequality).
         """
-        import torch
-
-        n = u.shape[-1]
-        u, directions = u.contiguous(), torch.eye(n, dtype=u.dtype, device=u.device)
-        columns = [torch.func.jvp(lambda v: self.flux(v, point), (u,), (u * 0 + e,))[1] for e in directions]
+        n, (jacobian, _) = u.shape[-1], self.derivatives(u, point)
         if n == 1:
-            return columns[0], columns[0]
-        jacobian = torch.stack(columns, -1)
+            return jacobian[..., 0], jacobian[..., 0]
         mean = jacobian.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True)
         variance = (jacobian * jacobian.mT).sum((-2, -1))[..., None] / n - mean**2
         reach = ((n - 1) * variance).clamp(min=1e-30).sqrt()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,8 @@ class Simulation:
         (t, x), units = (recipe.domain.t, recipe.domain.x), scenario.units
         if not (t and x and isinstance(t[0], float) and isinstance(t[1], float) and t[0] < t[1] and x[0] < x[1]):
             raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
-        flux = build("flux", recipe.flux | scenario.parameters | {"learn": [], "bounds": {}}, "scenario.parameters")
+        shared = {} if "name" in scenario.flux else recipe.flux | {"learn": [], "bounds": {}}
+        flux = build("flux", shared | scenario.flux, "scenario.flux")
         self.flux: Flux = flux.on(torch.zeros((), dtype=torch.float64))
 
         kinds = {"t": "s", "x": "m", **flux.quantities()}
@@ -124,17 +126,13 @@ class Simulation:
 
     def truth(self) -> dict[str, np.ndarray]:
         """Every quantity on `grid`, in SI units."""
-        return self.quantities(*self.grid())
+        return self._sampled(*self.grid())
 
     def sensors(self) -> pd.DataFrame:
         """The readings, as a plain sensor table."""
         plan, domain, frame = self.scenario.sensors, self.domain, self.frame
         names = plan.quantities or list(self.flux.primitives or self.flux.components)
-        places = self._centres(plan.detectors)
-        if plan.ends and not domain.periodic:
-            places = np.array([domain.x[0], *places, domain.x[1]])
-        duration, nodes = (domain.duration / plan.times, NODES) if plan.averaged else (0.0, 1)
-        times = np.linspace(domain.t[0] + duration / 2, domain.t[1] - duration / 2, plan.times)
+        times, places, duration, within = self._schedule()
 
         parts = []
         if plan.initial:
@@ -142,9 +140,11 @@ class Simulation:
             values = self._read(self.initial(x)[None], np.array(domain.t[:1]), x)
             parts.append(pd.DataFrame({"t": domain.t[0], "x": x, "duration": 0.0} | {n: values[n][0] for n in names}))
         if len(places):
-            within = (times[:, None] + duration * ((np.arange(nodes) + 0.5) / nodes - 0.5)).ravel()
-            values = self.quantities(within, places)
-            means = {name: values[name].reshape(len(times), nodes, -1).mean(1).ravel() for name in names}
+            values = self._sampled(within, places)
+            read = self.flux.average(
+                {n: torch.tensor(v).view(len(times), -1, len(places)) for n, v in values.items()}, 1
+            )
+            means = {name: read[name].numpy().ravel() for name in names}
             where = {"t": times.repeat(len(places)), "x": np.tile(places, len(times)), "duration": duration}
             parts.append(pd.DataFrame(where | means))
         if not parts:
@@ -167,7 +167,7 @@ class Simulation:
     def states(self, t: np.ndarray, x: np.ndarray) -> torch.Tensor:
         """(len(t), len(x), components), at rising times."""
         start, initial = self.domain.t[0], self.initial.steps()
-        ends = [end and end.steps(start) for end in self.ends]
+        ends = [end.steps(start) if end else None for end in self.ends]
         stepped = all(steps is not None for end, steps in zip(self.ends, ends, strict=True) if end)
         if initial and stepped and not self.domain.periodic and not self.flux.viscosity:
             exact = self.flux.exact(initial, ends, t - start, x)
@@ -218,6 +218,27 @@ class Simulation:
                 out.append(sample(u.lerp(after, (t[len(out)] - now) / dt), t[len(out)]))
             u, now = after, now + dt
         return torch.stack(out)
+
+    def _schedule(self) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """The fixed sensors' stamps, places and interval, and the moments that their readings are made of."""
+        plan, domain = self.scenario.sensors, self.domain
+        places = self._centres(plan.detectors)
+        if plan.ends and not domain.periodic:
+            places = np.array([domain.x[0], *places, domain.x[1]])
+        duration, nodes = (domain.duration / plan.times, NODES) if plan.averaged else (0.0, 1)
+        times = np.linspace(domain.t[0] + duration / 2, domain.t[1] - duration / 2, plan.times)
+        return times, places, duration, (times[:, None] + duration * ((np.arange(nodes) + 0.5) / nodes - 0.5)).ravel()
+
+    @cached_property
+    def _solution(self) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """One solve, on a grid that holds both the truth's and the sensors'."""
+        (t, x), (_, places, _, moments) = self.grid(), self._schedule()
+        t, x = np.union1d(t, moments), np.union1d(x, places)
+        return t, x, self.quantities(t, x)
+
+    def _sampled(self, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+        times, places, values = self._solution
+        return {name: v[np.ix_(times.searchsorted(t), places.searchsorted(x))] for name, v in values.items()}
 
     def _read(self, states: torch.Tensor, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
         points = torch.tensor(np.stack(np.broadcast_arrays(x[None], t[:, None]), -1))

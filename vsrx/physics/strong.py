@@ -20,8 +20,8 @@ class StrongResidual(Operator):
         u, point = network.state(z), domain.from_unit(anchors)
         if len(flux.components) > 1:  # a system's flux divides by its state
             u = admitted(flux, u)
-        along_x = torch.stack([torch.ones_like(point[:, 0]), torch.zeros_like(point[:, 0])], -1)
-        f_x = torch.func.jvp(flux.flux, (u.contiguous(), point), (z_x * (scale / domain.length), along_x))[1]
+        by_u, by_x = flux.derivatives(u, point)
+        f_x = (by_u * (z_x * (scale / domain.length))[..., None, :]).sum(-1) + by_x
         source = flux.source(u, point)
         residual = z_t / domain.duration + (f_x if source is None else f_x - source) / scale
         if viscous:

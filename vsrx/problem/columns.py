@@ -50,8 +50,8 @@ class Columns:
             named: dict[str, list[str]] = {}
             for header in headers:
                 key = _split(header)[0]
-                if header not in taken and (name := plain.get(synonyms.get(key, key))) and name not in found:
-                    named.setdefault(name, []).append(header)
+                if header not in taken and (meant := plain.get(synonyms.get(key, key))) and meant not in found:
+                    named.setdefault(meant, []).append(header)
             found |= named
         if found.get("t") and "t" not in self.data.columns:
             found["t"] = [header for header in headers if _key(header) == "date"] + found["t"]

@@ -53,7 +53,8 @@ def domain_of(recipe: Recipe, observations: Observations) -> Domain:
     frame, t, x, half = observations.frame, observations["t"], observations["x"], observations["duration"] / 2
     times, places = _extent(recipe, frame, float(t.min()))
     times = times or (float((t - half).min()), float((t + half).max()))
-    places = tuple(sorted(-p if frame.falling else p for p in places)) if places else (float(x.min()), float(x.max()))
+    ends = np.array(places) * (-1 if frame.falling else 1) if places else x
+    places = float(ends.min()), float(ends.max())
     if places[0] == places[1]:
         raise InputError(
             f"all readings are at one place ({frame.spell('x', places[0])}), which gives no field. Add other sensors; "
@@ -61,7 +62,7 @@ def domain_of(recipe: Recipe, observations: Observations) -> Domain:
         )
     if times[0] == times[1]:
         raise InputError("all readings are from one moment. Set domain.t to the span that you want.")
-    return Domain((places[0], places[1]), times, recipe.domain.periodic)
+    return Domain(places, times, recipe.domain.periodic)
 
 
 def _read(recipe: Recipe, sources: Sequence[Source], columns: Columns) -> list[Table]:

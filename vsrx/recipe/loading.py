@@ -57,6 +57,10 @@ def parse_change(text: str) -> tuple[str, Any]:
         return key.strip(), value.strip()
 
 
+def pairs(changes: Changes) -> list[tuple[str, Any]]:
+    return list(changes.items()) if isinstance(changes, Mapping) else list(changes)
+
+
 def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = True) -> Recipe:
     """A validated recipe with every default filled in. Without `own_data`, its scenario, data and extent go."""
     if isinstance(source, Recipe):
@@ -70,7 +74,7 @@ def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = T
             table, _, key = path.rpartition(".")
             if isinstance(holder := raw.get(table) if table else raw, dict):
                 holder.pop(key, None)
-    for key, value in changes.items() if isinstance(changes, Mapping) else changes:
+    for key, value in pairs(changes):
         for part in reversed(key.split(".")):
             value = {part: value}
         raw = _merge(raw, _anchor_paths(value, Path()))
@@ -184,7 +188,8 @@ def _merge(old: dict[str, Any], new: Mapping[str, Any], path: str = "") -> dict[
     if path in ONE and "name" in new and new["name"] != old.get("name"):
         # Another component keeps only the options that it also has.
         fields = vars(registry().find(ONE[path], new["name"]).cls)["__pydantic_fields__"]
-        old = {key: value for key, value in old.items() if key in fields and key not in ("learn", "bounds", "rate")}
+        old = {key: value for key, value in old.items() if key in fields and key not in ("bounds", "rate")}
+        old |= {"learn": [name for name in old["learn"] if name in fields]} if "learn" in old else {}
     merged = dict(old)
     for key, value in new.items():
         whole = path in ("scenario.initial", "scenario.left", "scenario.right") and isinstance(value, dict)

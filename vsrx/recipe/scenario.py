@@ -121,8 +121,8 @@ class Scenario(Settings):
     """The same on the right."""
     units: dict[str, str] = {}
     """Units of t, x and the quantities, if they have any."""
-    parameters: dict[str, float | str] = {}
-    """True flux parameters, where they differ from those that training starts with."""
+    flux: dict[str, Any] = {}
+    """The true parameters, where training starts from others; or, with a `name`, another flux altogether."""
     sensors: Sensors = Field(default_factory=Sensors)
     grid: tuple[Count, Count] = (401, 500)
     """Times and cell centres of the truth."""

@@ -1,4 +1,4 @@
-"""The numbers that describe a run, in the user's units. A training loss is not among them: it is no measure of error."""
+"""The numbers that describe a run, in the user's units. The loss is not among them: it is no measure of error."""
 
 from typing import Any
 
@@ -80,7 +80,7 @@ def _parameters(run: Run) -> dict[str, Any]:
     """Each learned parameter, averaged over the fits, or None if the data don't determine it."""
     fluxes = [run.model(w, m).flux for w in range(len(run.manifest.windows)) for m in range(run.manifest.members)]
     found: dict[str, Any] = {}
-    for name in fluxes[0].learn:
+    for name in run.recipe.flux["learn"]:
         unit = run.frame.local(fluxes[0].parameters()[name].unit)
         mean = np.mean([torch.as_tensor(getattr(flux, name)).tolist() for flux in fluxes], 0)
         value = (mean / (factor(unit, unit) if unit else 1)).tolist()

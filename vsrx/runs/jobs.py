@@ -22,12 +22,12 @@ from vsrx.runs.folder import DRAFT, LOCK, replacing
 
 Watcher = Callable[[Mapping[str, Any]], None]
 PROGRESS = ".progress"
-_one_at_a_time = threading.RLock()  # torch's thread count and forward-mode levels belong to the whole process
+_one_at_a_time = threading.RLock()  # torch's thread count and the environment belong to the whole process
 
 
 @dataclass(frozen=True)
 class Job:
-    function: Callable[..., None]  # takes `folder`, `watch` and the arguments
+    function: Callable[..., object]  # takes `folder`, `watch` and the arguments
     arguments: Mapping[str, Any]
     folder: Path
     plugin_files: Mapping[str, str] = field(default_factory=lambda: dict(registry().files))

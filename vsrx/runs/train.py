@@ -16,7 +16,7 @@ from vsrx.physics.simulation import Simulation
 from vsrx.problem.domain import Domain
 from vsrx.problem.loading import Source, domain_of, observe
 from vsrx.problem.observations import Observations
-from vsrx.recipe.loading import Changes, RecipeLike, as_change, build, load_recipe
+from vsrx.recipe.loading import Changes, RecipeLike, as_change, build, load_recipe, pairs
 from vsrx.recipe.settings import Data, Recipe
 from vsrx.registry import registry
 from vsrx.results import outputs
@@ -55,26 +55,25 @@ def resolve(recipe: RecipeLike, data: Sources, changes: Changes = ()) -> tuple[R
     """The validated recipe, and what to read: `data` if there is any, else the recipe's own files."""
     given = [] if data is None else [data] if isinstance(data, str | Path | pd.DataFrame) else list(data)
     files = [str(source) for source in given if not isinstance(source, pd.DataFrame)]
-    changes = list(changes.items() if isinstance(changes, dict) else changes)
-    loaded = load_recipe(recipe, [*([("data.files", files)] if files else []), *changes], own_data=not given)
+    loaded = load_recipe(recipe, [*([("data.files", files)] if files else []), *pairs(changes)], own_data=not given)
     return loaded, [*loaded.data.files, *(source for source in given if isinstance(source, pd.DataFrame))]
 
 
-def read(recipe: Recipe, sources: Sequence[Source]) -> Observations:
+def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | None = None) -> Observations:
     if sources:
         return observe(recipe, sources)
     plain = Data(exclude=recipe.data.exclude)  # a scenario's table needs none of the recipe's mapping
-    return observe(recipe.model_copy(update={"data": plain}), [Simulation(recipe).sensors()])
+    return observe(recipe.model_copy(update={"data": plain}), [(simulation or Simulation(recipe)).sensors()])
 
 
 def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None = None) -> Case:
-    observations = read(recipe, sources)
+    simulation = None if sources else Simulation(recipe)
+    observations = read(recipe, sources, simulation)
     domain, known = domain_of(recipe, observations), None
     truth = recipe.truth if truth is None else truth
     if truth is not None:
         known = read_truth(truth, observations.frame, build("flux", recipe.flux).quantities()).within(domain)
-    elif not sources:
-        simulation = Simulation(recipe)
+    elif simulation:
         known = Truth(*simulation.grid(), simulation.truth())
     return Case(recipe, observations, domain, known)
 
@@ -99,7 +98,7 @@ def train(
     `set` changes the recipe by dotted key. `plugins` are instances that join it, or replace its choice of their kind.
     `truth` only scores the result. `watch` is called with each row of the history.
     """
-    changes = [*map(as_change, plugins), *(set.items() if isinstance(set, dict) else set)]
+    changes = [*map(as_change, plugins), *pairs(set)]
     loaded, sources = resolve(recipe, data, changes + ([] if seed is None else [("train.seed", seed)]))
     if out is None and resume:
         raise InputError("resuming needs the run's folder: give --out")

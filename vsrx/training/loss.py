@@ -56,7 +56,10 @@ class Loss:
         problem, nodes = self.problem, self.problem.nodes(index)
         points = nodes.flatten(0, 1)
         values = observe(self.network, flux, problem.guide, self.network.stacks(points), points)
-        return self._errors({name: v.unflatten(1, nodes.shape[:2]).mean(1) for name, v in values.items()}, index)
+        if problem.averaged:
+            values = flux.average({name: v.unflatten(1, nodes.shape[:2]) for name, v in values.items()}, 1)
+        predicted = torch.stack([values[name] for name in problem.quantities], -1)
+        return (predicted - problem.values[index]) / problem.sizes * problem.known[index]
 
     def data(self, flux: Flux, index: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
         """The data loss with the penalty on the gains, and each stack's data loss."""
@@ -67,20 +70,7 @@ class Loss:
             costs = costs if weights is None else costs * weights
         losses = (costs * share).sum(-1)
         total = self.data_weight * self.over_stacks(losses)
-        if self.problem.guide and flux.learn:
-            total = total + self.data_weight * self._scatter(flux, index) @ share
         if self.alpha_penalty:
             for stack in range(1, self.network.active):
                 total = total + self.alpha_penalty * self.network.block(stack).alpha ** 2  # type: ignore[operator]
         return total, losses.detach()
-
-    def _scatter(self, flux: Flux, index: Tensor) -> Tensor:
-        """How far readings lie from the flux. A guide absorbs this, so it must hold learned parameters by itself."""
-        points = self.problem.points[index]
-        values = observe(self.network, flux, None, self.network.guided(points)[0], points)
-        return huber(self._errors(values, index), self.delta).mean(-1)
-
-    def _errors(self, values: Terms, index: Tensor) -> Tensor:
-        problem = self.problem
-        predicted = torch.stack([values[name] for name in problem.quantities], -1)
-        return (predicted - problem.values[index]) / problem.sizes * problem.known[index]

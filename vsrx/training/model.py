@@ -27,7 +27,9 @@ class Learned:
     def __init__(self, flux: Flux, like: Tensor) -> None:
         self.start, self.intervals = flux.on(like), {name: flux.interval(name) for name in flux.learn}
         self.raw = {
-            name: ((like.new_tensor(getattr(flux, name)) - low) / (high - low)).logit(1e-4).requires_grad_()
+            name: ((torch.as_tensor(getattr(flux, name), dtype=like.dtype, device=like.device) - low) / (high - low))
+            .logit(1e-4)
+            .requires_grad_()
             for name, (low, high) in self.intervals.items()
         }
 
@@ -83,8 +85,7 @@ class Model:
     def describe(self, flux_name: str, settings: Network) -> dict[str, Any]:
         """The part of a checkpoint that `restore` reads."""
         values = {name: getattr(self.flux, name) for name in self.flux.parameters()}
-        plain = {name: v.double().tolist() for name, v in values.items() if isinstance(v, Tensor)}
-        plain = {name: tuple(v) if isinstance(v, list) else v for name, v in plain.items()}
+        plain = {name: tuple(v.tolist()) if v.ndim else v.item() for name, v in values.items() if isinstance(v, Tensor)}
         return {
             "flux": {"name": flux_name} | self.flux.with_values(plain | {"bounds": {}}).options(),
             "domain": asdict(self.network.domain),

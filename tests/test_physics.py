@@ -1,0 +1,204 @@
+"""Fluxes, the scheme and the exact solutions, against each other and against published references."""
+
+import json
+
+import numpy as np
+import pytest
+import scipy.io
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vsrx
+from vsrx.physics.scheme import Scheme
+from vsrx.physics.simulation import Simulation
+from vsrx.recipe.loading import build, shipped
+from vsrx.testing import check_flux, tiny_loop, tiny_recipe
+
+STATES = {
+    "greenshields": [[0], [1]],
+    "triangular": [[0.01], [1]],
+    "concave": [[0.01], [1]],
+    "advection": [[-1], [1]],
+    "burgers": [[-1], [2]],
+    "buckley-leverett": [[0], [1]],
+    "arz": [[0.2, 0.18], [0.3, 0.18], [0.6, 0.5]],
+    "shallow-water": [[1, 0], [0.1, 0.1], [0.5, -0.3]],
+    "euler": [[1, 0, 2.5], [0.125, 0, 0.25], [0.4, 0.4, 1]],
+}
+FLUX_RECIPES = [name for name in shipped() if name.startswith("fluxes/")]
+SMALL = {key: tiny_recipe()[key] for key in ("network", "train")} | {"scenario.cells": 100, "scenario.grid": [11, 20]}
+
+
+class Cubic(vsrx.Flux):
+    def flux(self, u, point):
+        return u**3
+
+
+def l1(a, b):
+    return float(abs(np.asarray(a) - np.asarray(b)).sum() / abs(np.asarray(b)).sum())
+
+
+def simulation(recipe, **changes):
+    return Simulation(vsrx.load_recipe(recipe, changes))
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_each_flux_conforms(name):
+    check_flux(build("flux", {"name": name}), STATES[name])
+
+
+@pytest.mark.parametrize("name", ["buckley-leverett", "shallow-water", "arz"])
+def test_default_wave_speeds_are_exact_up_to_two_components(name):
+    flux, u = build("flux", {"name": name}), torch.tensor(STATES[name], dtype=torch.float64).mean(0, keepdim=True)
+    torch.testing.assert_close(vsrx.Flux.speeds(flux, u, torch.zeros(1, 2)), flux.speeds(u, None))
+
+
+def test_the_check_catches_wrong_speeds():
+    class Slow(Cubic):
+        def speeds(self, u, point):
+            return u, u
+
+    with pytest.raises(AssertionError, match="does not bound"):
+        check_flux(Slow(), [[1], [2]])
+
+
+def test_a_bare_non_convex_flux_finds_the_entropy_solution():
+    class Bare(vsrx.Flux):
+        components = ("saturation",)
+
+        def flux(self, u, point):
+            return u * u / (u * u + (1 - u) ** 2 / 2)
+
+    case, t, x = simulation("fluxes/buckley-leverett"), np.array([0.5]), np.linspace(0, 1, 400)
+    exact = case.states(t, x)
+    case.flux = Bare()
+    assert l1(case.solve(t, x, 200), exact) < 0.01
+
+
+@given(st.lists(st.floats(0, 1), min_size=4, max_size=30), st.sampled_from(["greenshields", "triangular", "burgers"]))
+def test_the_scheme_conserves_and_makes_no_new_extremes(values, name):
+    before = u = torch.tensor(values, dtype=torch.float64)[:, None]
+    for _ in range(10):
+        u = Scheme(build("flux", {"name": name}), 1.0).advance(u, 0.5, torch.zeros(len(u) + 1, 2), None)
+    assert float(u.sum()) == pytest.approx(float(before.sum()), abs=1e-12)
+    assert before.min() - 1e-3 <= u.min() and u.max() <= before.max() + 1e-3
+
+
+def test_the_scheme_is_second_order_on_a_smooth_wave():
+    case = simulation(
+        "fluxes/advection", **{"scenario.initial.u": {"profile": "sine", "mean": 2, "centre": 0, "width": 1}}
+    )
+    x = np.linspace(0, 1, 97)
+    errors = [l1(case.solve(np.array([0.5]), x, cells)[0, :, 0], 2 - np.sin(2 * np.pi * x)) for cells in (100, 200)]
+    assert np.log2(errors[0] / errors[1]) > 1.8
+
+
+@pytest.mark.parametrize(
+    "name", ["lwr", *(f"fluxes/{n}" for n in ("triangular", "buckley-leverett", "arz", "dam-break", "sod")), "road"]
+)
+def test_the_scheme_converges_to_each_exact_solution(name):
+    case = simulation(name, **{"scenario.grid": [9, 211]})
+    exact = case.states(*case.grid())
+    coarse, fine = (l1(case.solve(*case.grid(), cells), exact) for cells in (60, 240))
+    assert fine < 0.55 * coarse and fine < 0.03
+
+
+def test_sod_has_toros_middle_state():
+    truth = simulation("fluxes/sod").quantities(np.array([0.2]), np.array([0.6, 0.8]))
+    assert truth["density"][0] == pytest.approx([0.42632, 0.26557], abs=1e-5)
+    assert (truth["pressure"][0, 0], truth["velocity"][0, 1]) == pytest.approx((0.30313, 0.92745), abs=1e-5)
+
+
+@pytest.mark.parametrize("case", "abc")
+def test_lax_hopf_agrees_with_the_benchmark(shared, case):
+    given = json.loads((shared / "lwr" / case / "scenario.json").read_text())
+    sides = {"initial": "initial", "left": "upstream", "right": "downstream"}
+    truth = simulation("lwr", **{f"scenario.{side}.density": given[key] for side, key in sides.items()}).truth()
+    np.testing.assert_allclose(truth["density"], np.load(shared / "lwr" / case / "truth.npz")["density"], atol=1e-5)
+
+
+def test_simulations_agree_with_published_solutions(shared):
+    folder, centres = shared / "references", (np.arange(500) + 0.5) / 500
+    light = simulation("fluxes/green-light").states(np.array([2.0]), 2 * centres - 1)
+    assert l1(light.flatten(), np.load(folder / "traffic_t2.npz")["sharpclaw"]) < 1.5e-3
+    sine = simulation("fluxes/burgers").solve(np.array([0.5]), centres, 1000)
+    assert l1(sine.flatten(), np.load(folder / "burgers_t0.5.npz")["fortran_sharpclaw"]) < 1.5e-3
+    raissi = scipy.io.loadmat(folder / "burgers_shock.mat")
+    viscous = simulation("fluxes/viscous-burgers").solve(raissi["t"].ravel(), raissi["x"].ravel(), 1000)
+    assert l1(viscous[..., 0].T, raissi["usol"]) < 1e-3
+
+
+@pytest.mark.parametrize("residual", ["strong", "scheme"])
+@pytest.mark.parametrize("name", FLUX_RECIPES)
+def test_each_flux_trains_under_each_residual_with_every_curriculum(name, residual):
+    curricula = {"rar": {"candidates": 100, "add": 10}, "primal-dual": {}, "causality": {"every": 2}}
+    changes = SMALL | {"residual": tiny_recipe(residual)["residual"], "curricula": curricula, "train.steps": 11}
+    run = vsrx.train(name, set=changes, report=False)
+    field = run.field(x=np.linspace(*run.domain.x, 9))
+    assert all(np.isfinite(values).all() for values in field.values())
+    assert all((field[name] >= 0).all() for name in ("depth", "density", "pressure") if name in field)
+
+
+@pytest.mark.parametrize("seen", [["depth"], ["velocity"]])
+def test_a_system_takes_readings_of_some_quantities_only(seen):
+    changes = SMALL | {"residual.cells": 64, "scenario.sensors": {"detectors": 3, "quantities": seen}}
+    run = vsrx.train("fluxes/dam-break", set=changes, report=False)
+    assert list(run.metrics["sensors"]) == seen and np.isfinite(run.history["balance"]).all()
+
+
+def test_the_scheme_residual_sharpens_a_shock_and_opens_a_fan():
+    changes = {"train": {"steps": 400, "points": 2000, "batch": 256, "resample_every": 10}, "residual.cells": 300}
+    run = vsrx.train(
+        tiny_recipe("scheme"), set=changes | {"curricula.rar": {"candidates": 2000, "add": 200}}, report=False
+    )
+    assert run.metrics["truth"]["density"]["rel_l1"] < 0.02 and not run.metrics["warnings"]
+
+
+@pytest.mark.parametrize("residual", ["strong", "scheme"])
+def test_a_parameter_is_learned(residual):
+    changes = {
+        "flux": {"name": "advection", "velocity": 0.6, "learn": ["velocity"]},
+        "domain.periodic": True,
+        "network": {"blocks": 0, "steepness": 2},
+        "train.steps": 250,
+        "train.resample_every": 10,
+    }
+    scenario = {
+        "initial": {"u": {"profile": "sine"}},
+        "flux": {"velocity": 1},
+        "cells": 200,
+        "sensors": {"detectors": 5, "times": 30},
+    }
+    run = vsrx.train(tiny_recipe(residual) | {"scenario": scenario}, set=changes, report=False)
+    assert run.metrics["parameters"]["velocity"]["value"] == pytest.approx(1, abs=0.05)
+
+
+def test_the_scheme_residuals_work_is_bounded_on_a_long_horizon(tmp_path):
+    sizes = []
+    for horizon in (50, 5000):
+        loop = tiny_loop(
+            tmp_path / str(horizon), residual="scheme", set={"domain.t": [0, horizon], "scenario.initial.density": 0.2}
+        )
+        loop.begin()
+        state = loop.fit.operator.state
+        sizes.append((state["frames"].numel(), float(state["spans"].sum()) * horizon))
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.3)
+
+
+def test_the_same_problem_in_other_units_trains_the_same():
+    si = {
+        "flux": {"free_speed": "90 km/h", "jam_density": "200 veh/km"},
+        "domain": {"x": [0, 2.5], "t": [0, 50]},
+        "scenario.units": {"t": "s", "x": "km", "density": "veh/km"},
+        "scenario.initial.density": {"breaks": [0.75, 1.5], "values": [40, 140, 60]},
+    }
+    plain, scaled = (
+        vsrx.train(
+            tiny_recipe("scheme"), set=changes | {"train.dtype": "float64", "optimiser.name": "adam"}, report=False
+        )
+        for changes in ({}, si)
+    )
+    assert scaled.metrics["truth"]["density"]["rel_l2"] == pytest.approx(
+        plain.metrics["truth"]["density"]["rel_l2"], 1e-3
+    )

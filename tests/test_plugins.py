@@ -1,0 +1,159 @@
+"""Strangers' plugins: installed with pip, loaded from a file, broken, or clashing."""
+
+import ast
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+import vsrx
+from vsrx.registry import registry
+from vsrx.testing import check_curriculum, check_flux, tiny_recipe
+
+EXAMPLES = sorted((ROOT / "examples").glob("vsrx-*"))
+LOCAL = "import vsrx\nclass Mine(vsrx.Curriculum):\n    def {hook}(self, fit): {body}\ndef register(add): add({name!r}, Mine)\n"
+
+
+def local(hook="on_epoch", body="pass", name="mine"):
+    Path("mine.py").write_text(LOCAL.format(hook=hook, body=body, name=name))
+    return "--plugin mine.py"
+
+
+def install(target, *packages):
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", target]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, *packages], check=True)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    install(folder := tmp_path_factory.mktemp("site"), *EXAMPLES)
+    return folder
+
+
+@pytest.fixture
+def examples(site, monkeypatch):
+    monkeypatch.syspath_prepend(site)
+    registry.cache_clear()
+
+
+def test_the_examples_train_together_and_a_run_names_them_once_they_are_gone(examples, site, cli):
+    curricula = {"self-adaptive": {}, "time-marching": {}, "learned-viscosity": {}}
+    run = vsrx.train(
+        tiny_recipe(), set={"curricula": curricula, "train.redraw": False, "flux.name": "newell-franklin"}, out="run"
+    )
+    last = run.history.iloc[-1]
+    assert (
+        last["self-adaptive/largest"] > 1 and last["time-marching/front"] == 1 and last["learned-viscosity/first"] != 1
+    )
+    sys.path.remove(str(site))
+    registry.cache_clear()
+    assert len(vsrx.Run("run").missing_plugins()) == 4
+    assert "needs the flux 'newell-franklin' (vsrx-newell-franklin 0.1.0)" in cli("report run", 2)
+
+
+def test_the_examples_conform(examples):
+    def make(kind, name):
+        return registry().find(kind, name).cls()
+
+    check_curriculum(make("curriculum", "self-adaptive"), set={"train.redraw": False})
+    check_curriculum(make("curriculum", "time-marching"))
+    check_curriculum(make("curriculum", "learned-viscosity"), ["strong"])
+    check_flux(make("flux", "newell-franklin"), [[0.01], [1]])
+    with pytest.raises(vsrx.InputError, match="needs 'viscosity gradient', which the residual 'scheme' cannot give"):
+        vsrx.load_recipe("lwr", {"curricula.learned-viscosity": True})
+
+
+def test_plugins_use_only_the_public_api_and_the_core_names_none():
+    def imports(folder):
+        for path in (ROOT / folder).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    yield from [node.module] if isinstance(node, ast.ImportFrom) else [name.name for name in node.names]
+
+    assert not [name for folder in ("plugins", "examples") for name in imports(folder) if name.startswith("vsrx.")]
+    assert not [name for name in imports("vsrx") if name.startswith("vsrx_")]
+
+
+def test_new_packages_install_and_pass_their_own_tests(cli, tmp_path):
+    cli("plugins new my-ramp --kind curriculum")
+    cli("plugins new cubic --kind flux")
+    install("site", "./vsrx-my-ramp", "./vsrx-cubic")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "vsrx-my-ramp", "vsrx-cubic"],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert "3 passed" in done.stdout
+    assert "not empty" in cli("plugins new cubic", 2) and "cannot name" in cli("plugins new ../x", 2)
+
+
+def test_the_listing_has_packages_hooks_and_options(cli):
+    listed = {item["name"]: item for item in json.loads(cli(f"plugins --json {local()}"))["components"]}
+    assert listed["primal-dual"]["hooks"] == ["on_start", "on_dual_step"] and listed["primal-dual"]["package"] == "vsrx"
+    assert listed["rar"]["options"]["add"]["type"] == "integer" and listed["mine"]["package"] == "local file"
+
+
+def test_a_broken_plugin_is_named_and_stops_nothing_else(cli, monkeypatch, tmp_path):
+    (info := Path("bad-1.dist-info")).mkdir()
+    (info / "METADATA").write_text("Name: bad\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[vsrx]\na-bad-one = no_such_module\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    registry.cache_clear()
+    assert "'a-bad-one' failed to load" in cli("plugins")
+    assert vsrx.load_recipe("lwr").flux["name"] == "greenshields"
+
+
+def test_a_clash_stops_only_recipes_that_use_the_name(cli):
+    assert "'rar' is claimed by rar (vsrx) and mine.py" in cli(f"train lwr {local(name='rar')}", 2)
+    assert vsrx.load_recipe("paper/pd").curricula
+
+
+@pytest.mark.parametrize(("hook", "meant"), [("on_epoc", "on_epoch"), ("weigh_residual", "weigh_residuals")])
+def test_a_misspelt_hook_is_an_error(cli, hook, meant):
+    assert f"Did you mean {meant!r}" in cli(f"train lwr {local(hook)}", 2)
+
+
+def test_an_exception_in_a_hook_names_the_plugin_and_keeps_the_checkpoint(cli, tiny):
+    printed = cli(f"train {tiny} --out run --set curricula.mine=true {local(body='1 / (fit.step - 5)')}", 1)
+    assert "the curriculum 'mine' (local file) failed in on_epoch" in printed and "Traceback" not in printed
+    assert vsrx.Run("run").stacks == 3
+
+
+def test_neither_a_recipe_nor_a_run_loads_a_file(cli, tiny):
+    cli(f"train {tiny} --out run --set curricula.mine=true {local()}")
+    registry.cache_clear()
+    Path("mine.py").write_text("open('ran', 'w')")
+    assert "the curriculum 'mine' (local file local) trained this run" in cli("evaluate run")
+    cli("train run/recipe.toml", 2)
+    assert not Path("ran").exists()
+
+
+def test_a_plugin_can_add_a_residual_and_an_optimiser():
+    class Flat(vsrx.Residual):
+        def bind(self, problem):
+            class Level(vsrx.Operator):
+                def __call__(self, network, law, rows):
+                    return network.stacks(rows[:, :2])
+
+            return Level(problem)
+
+    class Descent(vsrx.Optimiser):
+        def build(self, parameters):
+            return sys.modules["torch"].optim.SGD(parameters, momentum=0.5)
+
+    run = vsrx.train(tiny_recipe(), plugins=[Flat(), Descent(rate=1)], set={"train.data_weight": 0}, report=False)
+    assert run.history["physics/2"].iloc[-1] < run.history["physics/2"].iloc[0]
+
+
+def test_tensorboard_gets_the_history_and_plugins_values():
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    run = vsrx.train(tiny_recipe(), set={"curricula": {"tensorboard": {}, "causality": {}}}, report=False)
+    log = events.EventAccumulator(str(next(run.folder.rglob("tensorboard")))).Reload()
+    assert [event.value for event in log.Scalars("loss")] == pytest.approx(run.history["loss"].tolist())
+    assert "causality/omega" in log.Tags()["scalars"]

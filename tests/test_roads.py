@@ -1,0 +1,143 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import QUICK_ROAD
+
+import vsrx
+from vsrx.runs import fitting, plan
+from vsrx.runs.train import load_case, read, resolve
+from vsrx_traffic import answers
+from vsrx_traffic.estimators import AdaptiveSmoothing, Kriging
+
+UNVALIDATED = QUICK_ROAD | {"validation.folds": 0}
+
+
+def lanes(rows, **changes):
+    table = pd.DataFrame(rows, columns=["t [s]", "lane", "flow [veh/h]", "speed [km/h]"]).assign(**{"x [m]": 0})
+    found = vsrx.observations("road", table, set=changes)
+    return found[["flow [veh/h]", "speed [km/h]", "density [veh/km]"]].to_numpy()
+
+
+def test_lanes_combine_by_their_densities_and_a_missing_one_is_not_empty():
+    rows = [
+        (0, 1, 1000, 100),
+        (0, 2, 1000, 50),
+        (30, 1, 900, 90),
+        (30, 2, None, None),
+        (60, 1, 600, 60),
+        (60, 2, 0, 65),
+    ]
+    np.testing.assert_allclose(lanes(rows), [[2000, 200 / 3, 30], [1800, 90, 20], [600, 60, 10]])
+    np.testing.assert_allclose(lanes(rows, **{"application.lane": 1})[:, 0], [1000, 900, 600])
+
+
+def test_occupancy_gives_density_only_with_a_vehicle_length():
+    table = pd.DataFrame({"t [s]": [0, 30], "x [m]": 0, "occupancy [%]": 13.0, "flow [veh/h]": 3000, "lanes": 3})
+    with pytest.raises(vsrx.InputError, match="vehicle_length"):
+        vsrx.observations("road", table)
+    found = vsrx.observations("road", table, set={"application.vehicle_length": "6.5 m"})
+    assert found.loc[0, ["density [veh/km]", "speed [km/h]"]].tolist() == pytest.approx([60, 50])
+
+
+def test_the_diagram_of_a_simulated_road_is_recovered(road_run):
+    learned = {name: p["value"] for name, p in road_run.metrics["parameters"].items() if name != "inflow"}
+    assert learned == pytest.approx({"free_speed": 108, "wave_speed": 20, "jam_density": 400}, rel=0.05)
+
+
+def test_a_road_run_is_physical_and_has_its_answers(road_run):
+    field, jam = road_run.field(), road_run.metrics["parameters"]["jam_density"]["value"]
+    assert (field["speed low"] >= 0).all() and (field["speed low"] <= field["speed"]).all()
+    assert (field["density"] >= 0).all() and (field["density"] <= jam * 1.0001).all()
+    np.testing.assert_allclose(field["flow"], field["density"] * field["speed"], rtol=1e-4, atol=0.1)
+    assert {"vsrx", "linear", "adaptive-smoothing"} <= set(road_run.metrics["held_out"]["methods"])
+    assert len(pd.read_csv(road_run.folder / "field.csv")) == field["speed"].size
+    exact = np.trapezoid(np.trapezoid(road_run.truth.values["density"], road_run.truth.x), road_run.truth.t) / 3600
+    assert pd.read_csv(road_run.folder / "tables/totals.csv")["vehicle-hours"][0] == pytest.approx(exact, rel=0.25)
+
+
+def test_speeds_alone_give_no_density():
+    run = vsrx.train("road", set=UNVALIDATED | {"scenario.sensors.quantities": ["speed"]})
+    assert list(run.field()) == ["speed"] and run.metrics["parameters"]["jam_density"]["value"] is None
+
+
+def test_miles_unix_time_and_falling_mileposts_give_the_same_field():
+    _, metric = vsrx.simulate("road")
+    imperial = pd.DataFrame(
+        {
+            "t [unix]": metric["t [min]"] * 60 + 1.7e9,
+            "x [mi]": 70 - metric["x [km]"] / 1.609344,
+            "duration [s]": 30,
+            "speed [mph]": metric["speed [km/h]"] / 1.609344,
+            "flow [veh/h]": metric["flow [veh/h]"],
+        }
+    )
+    a = vsrx.train("road", metric, set=UNVALIDATED, report=False).field(t=[10, 20], x=[1.2, 3])
+    run = vsrx.train("road", imperial, set=UNVALIDATED | {"data.falling": True}, report=False)
+    b = run.field(t=1.7e9 + np.array([600, 1200]), x=70 - np.array([1.2, 3]) / 1.609344)
+    np.testing.assert_allclose(b["speed"] * 1.609344, a["speed"], rtol=2e-3)
+    assert b["density"].attrs["units"] == "veh/mi"
+    with pytest.raises(vsrx.InputError, match="run with the traffic"):
+        vsrx.observations("road", imperial)
+
+
+def test_windows_leave_no_seam():
+    whole, cut = (
+        vsrx.train("road", set=UNVALIDATED | {"windows.readings": n}, report=False, workers=1) for n in (0, 270)
+    )
+    assert len(cut.manifest.windows) == 3
+    a, b = (run.field(t=np.linspace(1, 44, 3000), x=[2.7])["speed"].to_numpy().ravel() for run in (whole, cut))
+    assert abs(np.diff(b)).max() < 1.3 * abs(np.diff(a)).max() and abs(a - b).mean() < 1
+
+
+def test_folds_hold_out_whole_stations_once():
+    case = load_case(*resolve("road", None))
+    held = [set(case.observations["sensor"][mask]) for mask in plan.folds(case.observations, case.domain, 3)]
+    assert sorted(sensor for fold in held for sensor in fold) == sorted(case.observations.stations.index[1:-1])
+
+
+def test_a_ramp_is_learned_as_net_inflow():
+    _, table = vsrx.simulate("road")
+    table["flow [veh/h]"] += 600 * (table["x [km]"] > 2.1)
+    recipe, sources = resolve("road", table)
+    plain = fitting.calibrated(recipe, read(*resolve("road", None))).flux
+    flux = fitting.calibrated(recipe, read(recipe, sources)).flux
+    gained = (np.array(flux["inflow"]) - plain["inflow"]) * np.diff(flux["reaches"]) * 3600
+    assert gained == pytest.approx([0, 0, 0, 0, 600, 0, 0, 0], abs=10)
+
+
+def test_kriging_finds_a_wave_that_is_not_the_textbooks():
+    def speed(t, x):
+        phase = t + x / 6.5
+        return 10 + 3 * np.sin(phase / 17) + 3 * np.sin(phase / 41) + 2 * np.sin(phase / 97)
+
+    t, x = np.arange(0, 1500, 10.0).repeat(3), np.tile([0, 400, 800.0], 150)
+    found = read(*resolve("road", pd.DataFrame({"t [s]": t, "x [m]": x, "speed [m/s]": speed(t, x)})))
+    t, x = np.arange(200, 1300, 7.0), np.full(158, 200.0)
+    kriged, smoothed = (np.std(e.fit(found)(t, x)["speed"] - speed(t, x)) for e in (Kriging(), AdaptiveSmoothing()))
+    assert kriged < 0.2 * smoothed
+
+
+def test_answers_on_a_field_with_one_queue():
+    t, x = np.linspace(0, 3600, 721), np.linspace(0, 4000, 401)
+    queue = (abs(t - 1800) <= 900)[:, None] & (abs(x - 2500) <= 500)
+    speed = np.where(queue, 5.0, 25.0)
+    (found,) = answers.bottlenecks(t, x, speed, 15).itertuples()
+    assert (found.head, found.start, found.end, found.queue) == pytest.approx((3000, 900, 2700, 1000), abs=11)
+    # The third vehicle meets the queue 100 s before it clears, and so covers half of it slowly.
+    times = answers.travel_times(t, x, speed, np.array([0, 1500, 2520, 3590.0]))
+    assert times == pytest.approx([160, 320, 240, np.nan], abs=4, nan_ok=True)
+    distance, time, delay = answers.totals(t, x, 0 * speed + 1, 1 / speed, 25)
+    assert (distance, time - delay, delay) == pytest.approx((3600 * 4000, 3600 * 160, 1800 * 160), rel=0.02)
+
+
+def test_station_names_stay_text(cli):
+    _, table = vsrx.simulate("road")
+    names = ["=1+1", "<script>alert(1)</script>", "[bold]x[/red]", "$\\oops$", "\x1b[31m", "f", "g", "h", "i"]
+    run = vsrx.train("road", table.assign(sensor=np.tile(names, 90)), set=UNVALIDATED)
+    assert "<script>" not in (run.folder / "report.html").read_text()
+    assert "\n'=1+1," in (run.folder / "tables/sensors.csv").read_text()
+    table.assign(sensor=np.tile(names, 90)).to_csv("s.csv", index=False)
+    printed = cli("inspect road --data s.csv --out page.html")
+    assert "[bold]x[/red]" in printed and "\x1b" not in printed and "&lt;script&gt;" in Path("page.html").read_text()

@@ -1,0 +1,56 @@
+"""Compiled, graphed and eager steps agree."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import vsrx
+from vsrx.testing import tiny_loop, tiny_recipe
+from vsrx_causality import Causality
+from vsrx_primal_dual import PrimalDual
+from vsrx_rar import Rar
+
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+SMALL = {
+    "network": {"base": [8], "block": [8], "blocks": 1},
+    "optimiser.name": "adam",
+    "train.batch": 0,
+    "train.dtype": "float64",
+}
+
+
+def stepped(folder, residual="strong", **train):
+    plugins = PrimalDual(), Causality(unlock=False), Rar(candidates=100, add=30)
+    loop = tiny_loop(folder, *plugins, residual=residual, set=SMALL | {"flux.learn": ["free_speed"], "train": train})
+    loop.begin()
+    loop.advance()
+    with torch.compiler.set_stance("fail_on_recompile"):  # though RAR adds anchors
+        for _ in range(11):
+            loop.advance()
+    return loop.fit
+
+
+@pytest.mark.parametrize(
+    ("device", "residual"), [("cpu", "strong"), *(pytest.param("cuda", r, marks=gpu) for r in ("strong", "scheme"))]
+)
+def test_compiled_and_eager_steps_agree(tmp_path, device, residual):
+    eager, compiled = (stepped(tmp_path / str(on), residual, compile=on, device=device) for on in (False, True))
+    assert compiled._step.compiled
+    assert_close(compiled.network.state_dict(), eager.network.state_dict(), rtol=1e-6, atol=1e-8)
+
+
+def test_without_a_compiler_the_step_runs_uncompiled(tmp_path):
+    torch.compiler.reset()
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
+        assert not stepped(tmp_path, compile=True, device="cpu")._step.compiled
+
+
+def test_only_a_long_run_compiles(tmp_path):
+    short, long = (tiny_loop(tmp_path, set={"train.steps": n, "train.device": "cpu"}) for n in (100, 10**7))
+    assert (short.fit._step.compiled, long.fit._step.compiled) == (False, True)
+
+
+@gpu
+def test_a_run_trained_on_a_gpu_opens_on_a_cpu():
+    run = vsrx.train(tiny_recipe("scheme"), set={"train.device": "cuda"})
+    assert not run.model(0, 0).network.scale.is_cuda and run.field()["density"].notnull().all()

@@ -1,0 +1,97 @@
+"""Run a study's trials as independent jobs, skipping those that are done."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vsrx.errors import InputError, TrainingError, VsrxError, nearest
+from vsrx.registry import registry
+from vsrx.runs.folder import locked, write_text
+from vsrx.runs.jobs import Job, Pool, Watcher
+from vsrx.runs.train import Case, carry_out, load_case, resolve
+from vsrx.studies.comparison import Comparison
+from vsrx.studies.design import read_design, trials
+
+SCORE = "score.json"
+
+
+def study(
+    design: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    watch: Watcher | None = None,
+) -> Comparison:
+    """Run a study, from its TOML file or a dictionary, and write its tables and plots to `out`."""
+    settings, home = read_design(design)
+    folder = Path(out or Path("runs", "study" if isinstance(design, Mapping) else Path(design).stem))
+    planned, loaded = [], dict[str, Case]()
+    for trial in trials(settings, home):
+        recipe, sources = resolve(trial.recipe, trial.data, trial.changes)
+        key = recipe.model_dump_json(include={"flux", "application", "readers", "data", "domain", "scenario", "truth"})
+        case = replace(
+            loaded[key] if key in loaded else loaded.setdefault(key, load_case(recipe, sources)), recipe=recipe
+        )
+        if case.truth is None:
+            raise InputError(f"cases.{trial.case} has no truth to score against. Give it one under `truth`.")
+        quantity = settings.quantity or next(iter(case.truth.values))
+        if quantity not in case.truth.values:
+            raise InputError(f"quantity: the truth has no {quantity!r}. {nearest(quantity, case.truth.values)}")
+        place = folder / _safe(trial.variant) / _safe(trial.case) / f"seed-{trial.seed}-{_fingerprint(case, quantity)}"
+        planned.append((trial, Job(_run, {"case": case, "quantity": quantity}, place)))
+
+    with locked(folder):
+        waiting = {job.folder: job for _, job in planned if not (job.folder / SCORE).exists()}
+        errors = {
+            job.folder: error for job, error in Pool(workers, scheduler).run(list(waiting.values()), watch, "runs")
+        }
+        rows = [
+            {"variant": trial.variant, "case": trial.case, "seed": trial.seed, "folder": str(job.folder)}
+            | (
+                {"error": str(error)}
+                if (error := errors.get(job.folder))
+                else json.loads((job.folder / SCORE).read_bytes())
+            )
+            for trial, job in planned
+        ]
+        comparison = Comparison(pd.DataFrame(rows), folder)
+        comparison.write()
+    return comparison
+
+
+def _run(folder: Path, watch: Watcher | None, case: Case, quantity: str) -> None:
+    try:
+        run = carry_out(folder, watch, case, Pool(workers=1), report=False)
+    except VsrxError:
+        raise
+    except Exception as error:  # one run's fault must not lose the others
+        raise TrainingError(f"{type(error).__name__}: {error}") from error
+    assert case.truth is not None
+    squares = (
+        run.frame.show(quantity, run.grid(case.truth.t, case.truth.x)[quantity] - case.truth.values[quantity]) ** 2
+    )
+    score = run.metrics["truth"][quantity] | {"steps": run.metrics["steps"], "seconds": run.metrics["training_seconds"]}
+    write_text(folder / SCORE, json.dumps(score | {"squares": np.nanpercentile(squares, np.arange(0.5, 100)).tolist()}))
+
+
+def _fingerprint(case: Case, quantity: str) -> str:
+    """Changes with the recipe, the data or any plugin's source, so that a stale run is never taken for a fresh one."""
+    assert case.truth is not None
+    sources = [registry().find(*choice).source_digest() for choice in case.recipe.chosen()]
+    recipe = case.recipe.model_dump_json(exclude={"truth": True, "data": {"files"}})
+    truth = case.truth.values[quantity].tobytes()
+    return hashlib.sha256(
+        json.dumps([recipe, case.observations.digest(), sources, quantity]).encode() + truth
+    ).hexdigest()[:10]
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w=+-]+", "_", name)[:80] or "_"

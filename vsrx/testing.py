@@ -1,0 +1,114 @@
+"""For plugin authors: a problem that trains in a second, and conformance checks. They raise AssertionError."""
+
+import copy
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.testing import assert_close
+
+from vsrx.components import Component, Curriculum
+from vsrx.physics.flux import Flux
+from vsrx.physics.scheme import Scheme, fastest_between, stable_step
+from vsrx.recipe.loading import as_change, load_recipe
+from vsrx.runs import fitting
+from vsrx.runs.train import load_case
+from vsrx.training.loop import Loop
+
+
+def tiny_recipe(residual: str = "strong") -> dict[str, Any]:
+    """A shock and a fan under the Greenshields flux, with three small stacks and 24 steps."""
+    return {
+        "flux": {"name": "greenshields"},
+        "residual": {"name": residual} | ({"cells": 64} if residual == "scheme" else {}),
+        "network": {"base": [12, 12], "block": [12, 12], "blocks": 2},
+        "train": {"steps": 24, "points": 256, "batch": 128, "resample_every": 5, "dual_every": 2, "warmup": 4},
+        "domain": {"x": [0, 1], "t": [0, 0.5]},
+        "scenario": {
+            "initial": {"density": {"breaks": [0.3, 0.6], "values": [0.2, 0.7, 0.3]}},
+            "sensors": {"initial": 60, "times": 60},
+            "grid": [21, 30],
+            "cells": 100,
+        },
+    }
+
+
+def tiny_loop(
+    folder: Path, *plugins: Component, residual: str = "strong", set: Mapping[str, Any] | None = None
+) -> Loop:
+    """The tiny problem, ready to step: call `begin()`, then `advance()` for each step, and look at `fit`."""
+    recipe = load_recipe(tiny_recipe(residual), [*map(as_change, plugins), *(set or {}).items()])
+    case = load_case(recipe, [])
+    return Loop(fitting.prepare(recipe, case.observations, case.domain, folder, plugins))
+
+
+def check_curriculum(
+    curriculum: Curriculum, residuals: Sequence[str] = ("strong", "scheme"), set: Mapping[str, Any] | None = None
+) -> None:
+    """It trains under each residual, and a fit that is stopped and resumed equals the unbroken one, bit for bit."""
+    for residual in residuals:
+        with tempfile.TemporaryDirectory() as scratch:
+            whole, first, second = (
+                tiny_loop(Path(scratch, name), copy.deepcopy(curriculum), residual=residual, set=set)
+                for name in ("whole", "broken", "broken")
+            )
+            whole.run()
+            first.begin()
+            for _ in range(whole.fit.step // 2 + 1):
+                first.advance()
+            first.save()
+            first.fit.hook.on_end(fit=first.fit)
+            second.run()
+            a, b = (
+                {**f.network.state_dict(), "multipliers": f.multipliers, "anchors": f.anchors}
+                for f in (whole.fit, second.fit)
+            )
+            advice = "keep all that changes in self.state or self.parameters, and draw only from self.rng"
+            assert_close(a, b, rtol=0, atol=0, msg=f"under the {residual} residual, a resumed fit differs: {advice}")
+
+
+def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
+    """Check derivatives, wave speeds, consistency and conservation on the states between these (conserved) ones."""
+    corners = torch.tensor(states, dtype=torch.float64)
+    flux = flux.on(corners)
+    u = torch.tensor(np.random.default_rng(0).dirichlet([0.5] * len(corners), 64)) @ corners
+    point, size = u.new_full((len(u), 2), 0.5), corners.abs().amax(0) + 1e-300
+    values = flux.flux(u, point)
+    assert values.shape == u.shape, f"flux gives the shape {tuple(values.shape)} for states {tuple(u.shape)}"
+    assert_close(flux.admit(u), u, msg="admit changes a physical state")
+    read = flux.read(u, point)
+    assert read.keys() == flux.quantities().keys(), "observe must give just the quantities that the flux declares"
+    assert_close(
+        flux.infer({name: read[name] for name in flux.primitives or flux.components}),
+        u,
+        msg="infer does not undo observe",
+    )
+
+    nudges = (1e-7 * size).diag()
+    differences = torch.stack([(flux.flux(u + d, point) - flux.flux(u - d, point)) / (2 * d.sum()) for d in nudges], -1)
+    jacobian = torch.func.vmap(torch.func.jacfwd(flux.flux))(u, point)
+    tolerance = 1e-5 * float(differences.abs().max())
+    assert_close(
+        jacobian, differences, rtol=1e-5, atol=tolerance, msg="autograd and finite differences of the flux disagree"
+    )
+    waves, (slow, fast) = torch.linalg.eigvals(jacobian), flux.speeds(u, point)
+    slack = 1e-6 * waves.abs().max()
+    assert (waves.imag.abs() <= slack).all(), "the law is not hyperbolic at these states"
+    assert (slow - slack <= waves.real).all() and (waves.real <= fast + slack).all(), (
+        "speeds does not bound the wave speeds"
+    )
+    assert_close(
+        flux.numerical_flux(u, u, point), values, msg="the numerical flux between equal states is not the flux"
+    )
+
+    faces, before = u.new_full((len(u) + 1, 2), 0.5), u.sum(0)
+    speed = 2 * fastest_between(flux, u, point) + 1e-12
+    scheme = Scheme(flux, 1.0, speed_limit=speed if u.shape[1] > 1 else None)
+    for _ in range(20):
+        u = scheme.advance(u, stable_step(1.0, speed, flux.viscosity), faces, None)
+    assert u.isfinite().all(), "the scheme blows up on these states"
+    if flux.source(u, point) is None:
+        assert_close(u.sum(0) / size, before / size, msg="the scheme does not conserve the components on a ring")
