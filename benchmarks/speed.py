@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,8 @@ def soap() -> None:
 
 def command(*arguments: object) -> tuple[float, float]:
     """Seconds and peak megabytes of a fresh Python process."""
-    report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
+    peak = "open('/proc/self/status').read().split('VmHWM:')[1].split()[0]"
+    report = f"import atexit; atexit.register(lambda: print({peak}))\n"
     code = arguments[1] if arguments[0] == "-c" else "import vsrx.cli; vsrx.cli.main()"
     start = time.perf_counter()
     done = subprocess.run(
@@ -182,19 +184,16 @@ def workers() -> None:
     """A study of four short runs on a Dask cluster of one worker, and of two."""
     from distributed import LocalCluster
 
-    design = {"seeds": [0, 1, 2, 3], "budget": {"steps": 400}}
+    design = {"seeds": [0, 1, 2, 3], "budget": {"steps": 300}}
     for count in (1, 2):
         with LocalCluster(n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
             address, out = cluster.scheduler_address, SCRATCH / f"study-{count}"
-            print(
-                f"  {count} {timed(lambda address=address, out=out: vsrx.study(design, out=out, scheduler=address)):7.1f} s"
-            )
+            print(f"  {count} {timed(partial(vsrx.study, design, out=out, scheduler=address)):7.1f} s")
 
 
 if __name__ == "__main__":
-    print(
-        f"{os.cpu_count()} cores, torch {torch.__version__}, {torch.cuda.get_device_name() if torch.cuda.is_available() else 'no GPU'}"
-    )
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    print(f"{os.cpu_count()} cores, torch {torch.__version__}, {gpu}")
     parts = {part.__name__: part for part in (steps, soap, commands, sizes, workers)}
     with tempfile.TemporaryDirectory() as scratch:
         SCRATCH = Path(scratch)

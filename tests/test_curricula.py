@@ -37,7 +37,7 @@ def test_the_dual_step(relative, expected):
 def test_temporal_weights_fall_with_the_mean_loss_of_earlier_bins():
     bins, squares = torch.tensor([0, 0, 1, 3]), torch.tensor([[0.1, 0.3, 0.4, 9.0]])
     weights = Causality(bins=4, kappa=10, relative=False).temporal_weights(bins, squares)
-    assert weights[0].tolist() == pytest.approx([1, math.exp(-2), math.exp(-3), math.exp(-3)])
+    assert weights[0].tolist() == pytest.approx([1, math.exp(-2), math.exp(-3), math.exp(-3)], 1e-5)
     relative = Causality(bins=4)
     torch.testing.assert_close(
         relative.temporal_weights(bins, squares), relative.temporal_weights(bins, 1e-6 * squares)

@@ -149,6 +149,7 @@ def test_a_system_takes_readings_of_some_quantities_only(seen):
 
 def test_the_scheme_residual_sharpens_a_shock_and_opens_a_fan():
     changes = {"train": {"steps": 400, "points": 2000, "batch": 256, "resample_every": 10}, "residual.cells": 300}
+    changes |= {"network": {"base": [32, 32], "block": [32, 32]}, "train.steps": 600}
     run = vsrx.train(
         tiny_recipe("scheme"), set=changes | {"curricula.rar": {"candidates": 2000, "add": 200}}, report=False
     )

@@ -15,7 +15,12 @@ from vsrx.registry import registry
 from vsrx.testing import check_curriculum, check_flux, tiny_recipe
 
 EXAMPLES = sorted((ROOT / "examples").glob("vsrx-*"))
-LOCAL = "import vsrx\nclass Mine(vsrx.Curriculum):\n    def {hook}(self, fit): {body}\ndef register(add): add({name!r}, Mine)\n"
+LOCAL = """
+import vsrx
+class Mine(vsrx.Curriculum):
+    def {hook}(self, fit): {body}
+def register(add): add({name!r}, Mine)
+"""
 
 
 def local(hook="on_epoch", body="pass", name="mine"):
@@ -147,8 +152,13 @@ def test_a_plugin_can_add_a_residual_and_an_optimiser():
         def build(self, parameters):
             return sys.modules["torch"].optim.SGD(parameters, momentum=0.5)
 
-    run = vsrx.train(tiny_recipe(), plugins=[Flat(), Descent(rate=1)], set={"train.data_weight": 0}, report=False)
-    assert run.history["physics/2"].iloc[-1] < run.history["physics/2"].iloc[0]
+    run = vsrx.train(
+        tiny_recipe(),
+        plugins=[Flat(), Descent(rate=0.2)],
+        set={"train": {"data_weight": 0, "batch": 0, "redraw": False}},
+        report=False,
+    )
+    assert run.recipe.residual == {"name": "Flat"} and run.history["loss"].is_monotonic_decreasing
 
 
 def test_tensorboard_gets_the_history_and_plugins_values():

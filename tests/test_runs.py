@@ -147,4 +147,4 @@ def test_light_commands_load_neither_torch_nor_deepxde(arguments):
 
 
 def test_the_whole_public_api_resolves():
-    assert all(getattr(vsrx, name).__name__ for name in vsrx.__all__)
+    assert all(callable(getattr(vsrx, name)) for name in vsrx.__all__)

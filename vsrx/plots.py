@@ -17,7 +17,7 @@ PIXELS = 700  # a grid is thinned to at most about this many nodes each way
 def canvas(rows: int = 1, columns: int = 1, height: float = 3.4, **sharing: Any) -> tuple[Figure, Any]:
     """A figure as wide as the report, and its axes as a two-dimensional array."""
     figure = Figure(figsize=(11, height * rows))
-    figure.subplots_adjust(0.07, 0.62 / (height * rows), 0.97, 1 - 0.35 / (height * rows), 0.3, 0.4)
+    figure.subplots_adjust(0.07, 0.62 / (height * rows), 0.95, 1 - 0.35 / (height * rows), 0.3, 0.4)
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
 
 

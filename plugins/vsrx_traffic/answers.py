@@ -22,7 +22,7 @@ def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
     reference = options.reference_speed or vsrx.factor("60 mph" if length == "mi" else "100 km/h", "m/s")
     sections = []
     if "speed" in field:
-        slow = options.congested_below or 2 / 3 * reference
+        slow = options.congested_below or reference / 2
         found = bottlenecks(t, x, field["speed"], slow)
         table = pd.DataFrame(
             {

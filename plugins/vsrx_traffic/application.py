@@ -28,7 +28,7 @@ class Traffic(vsrx.Application):
     reference_speed: Annotated[float, vsrx.Parameter(0, unit="km/h")] | None = None
     """Delay is time spent beyond what this speed needs. By default 60 mph on a road in miles, else 100 km/h."""
     congested_below: Annotated[float, vsrx.Parameter(0, unit="km/h")] | None = None
-    """A queue is slower than this; by default two thirds of the reference speed."""
+    """A queue is slower than this; by default half the reference speed."""
     check_direction: bool = True
     """Whether to refuse data whose congestion waves clearly run downstream."""
 

@@ -1,6 +1,7 @@
 """Fit a diagram's learned parameters to the readings, within physical bounds, and say which they determine."""
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -8,12 +9,14 @@ from scipy.optimize import least_squares
 from scipy.spatial import KDTree
 
 import vsrx
+from vsrx_traffic.kriging import WaveProcess
 from vsrx_traffic.lwr import Diagram
 
 D = TypeVar("D", bound=Diagram)
 KMH = 1 / 3.6
 BOUNDS = {"free_speed": (20 * KMH, 170 * KMH), "wave_speed": (8 * KMH, 32 * KMH)}
 FREE, QUEUED = 70 * KMH, 50 * KMH  # speeds that are surely on one branch of a motorway's diagram
+CLEAR = 0.015  # readings lie on a clear branch within this share of their range
 ENOUGH = 0.02  # the share of readings that shows a branch
 
 
@@ -31,76 +34,100 @@ def determined(diagram: Diagram, observations: vsrx.Observations) -> set[str]:
         quantities = set(diagram.quantities())
     known = {*diagram.learn} if counted else {"free_speed"} & {*diagram.learn}
     if observations.frame.units:
-        speed = observations.rows["speed"].dropna() if "speed" in read else np.array([np.nan])
-        if not (speed > FREE).mean() > ENOUGH:
+        free, queued = _regimes(observations)
+        if free is None:
             known -= {"free_speed", "shape"}
-        if not (speed < QUEUED).mean() > ENOUGH:
+        if not queued:
             known -= {"wave_speed", "jam_density", "shape"}
     return quantities | known
 
 
 def calibrate(diagram: D, observations: vsrx.Observations) -> D:
     diagram = _inflow(diagram, observations) if "inflow" in diagram.learn and not diagram.inflow else diagram
-    if not observations.frame.units:
+    names = [name for name in diagram.learn if name != "inflow"]
+    if not (names and observations.frame.units):
         return diagram
-    rows, bounds = observations.rows, dict(BOUNDS)
-    start = {name: getattr(diagram, name) for name in diagram.learn if name != "inflow"}
-    if "speed" in observations.quantities and (rows["speed"] > FREE).mean() > ENOUGH:
-        start["free_speed"] = float(rows["speed"][rows["speed"] > FREE].quantile(0.7))
+    read, start, bounds = observations.rows.reindex(columns=["flow", "speed", "density"]), {}, dict(BOUNDS)
+    free, queued = _regimes(observations)
+    start["free_speed"] = free or np.fmax(diagram.free_speed, read["speed"].max())
     if "density" in observations.quantities:
-        densest = float(rows["density"].quantile(0.98))  # not the largest: at a crawl, flow over speed is mostly noise
-        bounds["jam_density"] = (max(0.8 * densest, 0.05), max(10 * densest, 2.0))
-        start["jam_density"] = max(1.5 * densest, 0.12)
-    names = [name for name in start if name in diagram.learn]
+        densest = read["density"].quantile(0.98)  # not the largest: at a crawl, flow over speed is mostly noise
+        start["jam_density"], bounds["jam_density"] = (
+            max(1.5 * densest, 0.12),
+            (max(0.8 * densest, 0.05), 10 * densest + 1),
+        )
     bounds = {name: diagram.bounds.get(name) or bounds.get(name) or diagram.interval(name) for name in names}
-    if not names:
-        return diagram
+    diagram = diagram.with_values({"bounds": diagram.bounds | bounds})
+    diagram = _within(diagram, {name: start.get(name, getattr(diagram, name)) for name in names})
 
-    sizes = [np.size(start[name]) for name in names]
-    low, high = (np.log(np.repeat([bounds[name][side] for name in names], sizes)) for side in (0, 1))
-    first = np.log(np.hstack([start[name] for name in names])).clip(low + 0.02, high - 0.02)
+    pairs = _branches(np.stack([read["flow"].fillna(read["density"] * read["speed"]), read["speed"]], -1))
+    shown = [name for name in names if free or name != "free_speed"]
+    fitted, scatter = _fit(diagram, shown, pairs)
+    if "wave_speed" in names and scatter > CLEAR and queued:
+        # Real queues scatter too widely to show a slope, but their waves can be timed from sensor to sensor.
+        timed = _within(diagram, {"wave_speed": WaveProcess(observations, "speed").wave_speed})
+        fitted, _ = _fit(timed, [name for name in shown if name != "wave_speed"], pairs)
 
-    def values(logs: np.ndarray) -> dict[str, float | tuple[float, ...]]:
-        parts = np.split(np.exp(logs), np.cumsum(sizes)[:-1])
-        return {n: tuple(p.tolist()) if len(p) > 1 else float(p[0]) for n, p in zip(names, parts, strict=True)}
-
-    read = rows.reindex(columns=["flow", "speed", "density"])
-    pairs = np.stack([read["flow"].fillna(read["density"] * read["speed"]), read["speed"]], -1)
-    pairs = pairs[np.isfinite(pairs).all(-1)]
-    if len(pairs):
-        # Between the two branches lie intervals that a front has crossed, and near capacity free flow overshoots
-        # what a queue discharges. Neither says where a branch lies.
-        flow, speed = (pairs / (np.quantile(pairs, 0.99, axis=0) + 1e-12)).T
-        pairs = pairs[(speed < 0.45) | ((speed > 0.75) & (flow < 0.7))]
-    if len(pairs) > 20:
-        pairs = pairs[:: len(pairs) // 4000 + 1]
-        unit = np.quantile(pairs, 0.99, axis=0) + 1e-12
-
-        def distances(logs: np.ndarray) -> np.ndarray:
-            """From each reading to the curve of speed against flow: both are measured with error."""
-            trial = diagram.with_values(values(logs))
-            density = torch.linspace(0, trial.jam_density, 1500, dtype=torch.float64)
-            speed = trial.speed(density)
-            curve = torch.stack([density * speed, speed], -1).numpy() / unit
-            nearest = KDTree(curve).query(pairs / unit)[1].clip(1, len(curve) - 2)
-            along = curve[nearest + 1] - curve[nearest - 1]
-            offset = pairs / unit - curve[nearest]
-            across = (offset[:, 0] * along[:, 1] - offset[:, 1] * along[:, 0]) / np.hypot(*along.T)
-            # A faint pull keeps what is not seen where it started. Wave speeds are much alike on all roads, so theirs
-            # is firm enough to outweigh a shapeless cloud of readings, though not a clear branch.
-            drift = logs - first
-            return np.hstack(
-                [across, 0.03 * drift, 0.02 * drift[np.repeat(names, sizes) == "wave_speed"].repeat(len(pairs) // 16)]
-            )
-
-        first = least_squares(
-            distances, first, bounds=(low + 0.01, high - 0.01), loss="cauchy", f_scale=0.01, max_nfev=40
-        ).x
     # Training would trade these against real traffic's departures from LWR, so where the scatter has fixed them, or
     # speeds alone never can, they stay. Elsewhere, it goes on learning them.
-    settled = len(pairs) > 20 or (observations.quantities == ["speed"] and "jam_density" in names)
-    learn = tuple(name for name in diagram.learn if not (settled and name in names))
-    return diagram.with_values(values(first) | {"bounds": diagram.bounds | bounds, "learn": learn})
+    settled = len(pairs) or (observations.quantities == ["speed"] and "jam_density" in names)
+    return fitted.with_values({"learn": tuple(name for name in diagram.learn if not (settled and name in names))})
+
+
+def _regimes(observations: vsrx.Observations) -> tuple[float | None, bool]:
+    """The usual speed of free flow, if the readings show any, and whether they show queues."""
+    if "speed" not in observations.quantities:
+        return None, False
+    speed = observations.rows["speed"].dropna()
+    top = speed.quantile(0.98)
+    fast = speed[speed > min(FREE, 0.9 * top)]
+    levels_off = (speed > 0.95 * top).mean() > 0.2  # as it does on a road with a low limit
+    free = float(fast.quantile(0.7)) if levels_off or (speed > FREE).mean() > 5 * ENOUGH else None
+    return free, bool((speed < min(QUEUED, 0.6 * top)).mean() > ENOUGH)
+
+
+def _within(diagram: D, values: Mapping[str, Any]) -> D:
+    """The diagram with these values, each moved just inside its bounds if need be."""
+    inside = {name: np.clip(v, *np.multiply(diagram.bounds[name], [1.01, 0.99])) for name, v in values.items()}
+    return diagram.with_values({name: tuple(v.tolist()) if v.size > 1 else v.item() for name, v in inside.items()})
+
+
+def _branches(pairs: np.ndarray) -> np.ndarray:
+    """The readings (N, 2) of flow and speed that say where a branch lies; none if they are too few.
+
+    Between the branches lie intervals that a front has crossed, and near capacity free flow overshoots what a queue
+    discharges.
+    """
+    pairs = pairs[np.isfinite(pairs).all(-1)]
+    if len(pairs):
+        flow, speed = (pairs / (np.quantile(pairs, 0.99, axis=0) + 1e-12)).T
+        pairs = pairs[(speed < 0.45) | ((speed > 0.75) & (flow < 0.7))]
+    return pairs[:: len(pairs) // 4000 + 1] if len(pairs) > 20 else pairs[:0]
+
+
+def _fit(diagram: D, names: list[str], pairs: np.ndarray) -> tuple[D, float]:
+    """Robust orthogonal regression, since flow and speed both have errors. Also the slow readings' median distance."""
+    if not (names and len(pairs)):
+        return diagram, np.inf
+    start, unit = [np.atleast_1d(getattr(diagram, name)) for name in names], np.quantile(pairs, 0.99, axis=0) + 1e-12
+    sizes, first, points = [len(values) for values in start], np.log(np.hstack(start)), pairs / unit
+
+    def trial(logs: np.ndarray) -> D:
+        return _within(diagram, dict(zip(names, np.split(np.exp(logs), np.cumsum(sizes)[:-1]), strict=True)))
+
+    def distances(logs: np.ndarray) -> np.ndarray:
+        tried = trial(logs)
+        density = torch.linspace(0, tried.jam_density, 1500, dtype=torch.float64)
+        speed = tried.speed(density)
+        curve = torch.stack([density * speed, speed], -1).numpy() / unit
+        nearest = KDTree(curve).query(points)[1].clip(1, len(curve) - 2)
+        along, offset = curve[nearest + 1] - curve[nearest - 1], points - curve[nearest]
+        across = (offset[:, 0] * along[:, 1] - offset[:, 1] * along[:, 0]) / np.hypot(*along.T)
+        return np.append(across, 0.03 * (logs - first))  # a faint pull keeps what is not seen where it started
+
+    best = least_squares(distances, first, loss="cauchy", f_scale=0.01, max_nfev=40)
+    slow = best.fun[: len(points)][points[:, 1] < 0.6]
+    return trial(best.x), float(np.median(abs(slow))) if len(slow) else np.inf
 
 
 def _inflow(diagram: D, observations: vsrx.Observations) -> D:

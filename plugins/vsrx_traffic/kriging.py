@@ -46,6 +46,11 @@ class WaveProcess:
         self.logs = torch.cat([torch.tensor(start).flatten(), torch.tensor([*WAVES, 0.02])]).log()
         self._fit()
 
+    @property
+    def wave_speed(self) -> float:
+        """Of waves in a queue."""
+        return float(self.logs[-3].exp())
+
     @torch.no_grad()
     def __call__(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean at points (N, 2), and the standard deviation of a reading there."""

@@ -114,8 +114,8 @@ def _complete(options: Traffic, rows: pd.DataFrame) -> None:
         length = options.vehicle_length or (covered / rows["density"].where(rows["density"] > 0)).median()
         if rows["density"].isna().all() and (covered.isna().all() or np.isnan(length)):
             raise vsrx.InputError(
-                "occupancy gives a density only with application.vehicle_length (such as '6.5 m') and a count of lanes, "
-                "from the file or from application.lanes"
+                "occupancy gives a density only with application.vehicle_length (such as '6.5 m') and a count of "
+                "lanes, from the file or from application.lanes"
             )
         # Where speed was masked, the same faulty detector's occupancy is no better a guide to it.
         unread = rows.groupby("sensor")["density"].transform("count") == 0

@@ -73,7 +73,7 @@ class Progress:
             for i, values in enumerate(stacks):
                 table.add_row(str(i), *(f"{value:.3g}" for value in values))
             self.live.update(Group(Text(line), ProgressBar(1, share, width=60), table))
-        elif now - self.printed >= PLAIN_EVERY:
+        elif share and now - self.printed >= PLAIN_EVERY:
             self.printed = now
             self.console.print(
                 line + "  multipliers " * bool(stacks) + " ".join(f"{values[2]:.3g}" for values in stacks)

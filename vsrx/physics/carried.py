@@ -25,6 +25,7 @@ from vsrx.problem.problem import Problem
 REACH = 0.3  # the share of the domain that the fastest wave crosses in a slab, at most
 MOST_SLICES = 16  # unless the recipe asks for more
 WORK = 2.0  # cell updates in one solve, in units of cells squared
+BLUR_ENDS = 0.9  # of training
 FRAMES = 48  # moments kept of each slab
 TRACE_WEIGHT = 0.01  # a reading on a trace already acts through the scheme; more only adds noise to the gradient
 POINTWISE_WEIGHT = 0.3  # where the field is not decided, a lagged target mostly holds the network back
@@ -38,7 +39,7 @@ class SchemeResidual(Operator):
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.decided else 0.3
         crossings = problem.speed * problem.domain.duration / problem.domain.length
         wanted = math.ceil(crossings / REACH)
-        self.slices = max(options.slices * (1 if self.decided else 3), min(wanted, MOST_SLICES))
+        self.slices = max(options.slices * (1 if self.decided else 6), min(wanted, MOST_SLICES))
         # On a long horizon the slabs cover only a part of it, and another part at each resampling.
         self.longest = REACH / crossings if wanted > self.slices else None
 
@@ -66,6 +67,7 @@ class SchemeResidual(Operator):
         sound = frames.abs().amax((1, 2, 3)) < 1e3  # false for NaN too
         frames = frames.where(sound[:, None, None, None], 0)
         self.state = {"marks": marks, "spans": spans, "frames": frames, "sound": sound.to(frames), "speed": slabs.speed}
+        self.state["blur"] = self.options.blur * max(0.0, 1 - progress / BLUR_ENDS)
         if coarse:
             self.state["balance"] = balance.linearise(network, flux, slabs, frames, coarse, self.longest is None)
 
@@ -79,7 +81,8 @@ class SchemeResidual(Operator):
         frame, cell = (share * last).round().long().clamp(0, last), (x * cells).long().clamp(0, cells - 1)
 
         sums = torch.nn.functional.pad(frames.cumsum(2), (0, 0, 1, 0))
-        reach = (law.viscosity.detach()[:, None] * self._viscosity_width * cells).round().long()
+        widths = (law.viscosity.detach()[:, None] * self._viscosity_width).clamp(min=self.state["blur"])
+        reach = (widths * cells).round().long()
         low, high = (cell - reach).clamp(min=0), (cell + reach + 1).clamp(max=cells)
         means = (sums[slab, frame, high] - sums[slab, frame, low]) / (high - low)[..., None]
         targets = means.where(reach[..., None] > 0, frames[slab, frame, cell])
@@ -109,7 +112,9 @@ class SchemeResidual(Operator):
 
     def _marks(self, anchors: Tensor, rng: np.random.Generator) -> Tensor:
         """Slice times from 0 to 1 at a random phase, closer together where the anchors are denser."""
-        even = ((torch.arange(self.slices) + rng.random()) / self.slices).to(anchors)
+        # The network is least exact just after the start, so a first slab that sensors begin is never short.
+        phase = rng.uniform(0.5 if self.traces.initial else 0, 1)
+        even = ((torch.arange(self.slices) + phase) / self.slices).to(anchors)
         times = anchors[:, 1].sort().values
         inner = (even + times[(even * (len(times) - 1)).long()]) / 2
         return torch.cat([inner.new_zeros(1), inner, inner.new_ones(1)])

@@ -126,7 +126,7 @@ class Flux(Component):
         return {name: value.clamp(*self.limits(name)) for name, value in values.items() if name in self.quantities()}
 
     def calibrate(self, observations: Observations) -> Self:
-        """A copy with its learned parameters fitted to the readings. Training refines those that it keeps in `learn`."""
+        """A copy with its learned parameters fitted to the readings. Training refines those left in `learn`."""
         return self
 
     def determined(self, observations: Observations) -> set[str]:

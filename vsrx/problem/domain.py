@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import random
 import threading
 from dataclasses import dataclass
 from functools import cache
@@ -24,10 +25,11 @@ def deepxde() -> Any:
     """DeepXDE on its torch backend, imported without its prints or its changes to the process."""
     import torch
 
-    device = torch.get_default_device()
+    device, generator = torch.get_default_device(), random.getstate()
     with mock.patch.dict(os.environ, DDE_BACKEND="pytorch"), contextlib.redirect_stderr(io.StringIO()):
         os.environ.pop("OMPI_COMM_WORLD_SIZE", None)  # under MPI it insists on Horovod
         import deepxde
+    random.setstate(generator)
     if torch.get_default_device() != device:
         torch.set_default_device(None if device.type == "cpu" else device)
     return deepxde

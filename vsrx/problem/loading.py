@@ -13,7 +13,7 @@ from vsrx.errors import InputError, nearest
 from vsrx.problem.columns import Columns
 from vsrx.problem.domain import Domain
 from vsrx.problem.observations import PLACE, Observations, Table
-from vsrx.problem.sheets import from_frame, read_sheets, reading, zone
+from vsrx.problem.sheets import read_sheets, reading, zone
 from vsrx.problem.units import Frame
 from vsrx.recipe.loading import build
 from vsrx.recipe.settings import Data, Moment, Recipe
@@ -66,8 +66,7 @@ def domain_of(recipe: Recipe, observations: Observations) -> Domain:
 
 
 def _read(recipe: Recipe, sources: Sequence[Source], columns: Columns) -> list[Table]:
-    tables = [columns.table(from_frame(s, recipe.data)) for s in sources if isinstance(s, pd.DataFrame)]
-    paths = []
+    tables, paths = [], []
     for source in (Path(s) for s in sources if not isinstance(s, pd.DataFrame)):
         inside = sorted(p for p in source.iterdir() if p.is_file() and p.name[0] not in ".~") if source.is_dir() else []
         paths += inside or [source]
@@ -84,15 +83,10 @@ def _read(recipe: Recipe, sources: Sequence[Source], columns: Columns) -> list[T
         if mine:
             tables.append(reader.read(mine, recipe.data))
             paths = [path for path in paths if path not in mine]
-    for path in paths:
-        rows = 0
-        for sheet in read_sheets(path, columns.score, recipe.data, limits.ROWS + 1):
-            limits.refuse_above(
-                rows := rows + len(sheet.cells), limits.ROWS, f"rows in {path}", "Export a shorter span."
-            )
+    for table in [*paths, *(s for s in sources if isinstance(s, pd.DataFrame))]:
+        for sheet in read_sheets(table, columns.score, recipe.data, limits.ROWS + 1):
+            limits.refuse_above(len(sheet.cells), limits.ROWS, f"rows in {sheet.source}", "Export a shorter span.")
             tables.append(columns.table(sheet))
-        if not rows:
-            raise InputError(f"{path} has a header but no rows")
     return tables
 
 
@@ -125,7 +119,7 @@ def _name_sensors(table: Table) -> None:
     fixed = (visits > 1) & ((best >= 0.5 * times) | few) & (visits >= 0.02 * best)
     places = rows["x"][fixed].drop_duplicates()
     names = rows["x"].map(pd.Series([f"{x / table.frame.factors.get('x', 1):.8g}" for x in places], places, "str"))
-    rows["sensor"] = sensor.fillna(names.where(fixed)).mask(moving).fillna("").astype("str")
+    rows["sensor"] = sensor.where(sensor.notna(), names.where(fixed)).mask(moving).fillna("").astype("str")
 
 
 def _exclude(table: Table, data: Data) -> None:

@@ -16,8 +16,8 @@ NODES = 3  # in the mean over a reading's interval
 class Problem:
     """Everything that training knows. It holds no truth.
 
-    A state is `centre + scale * z`, with z of unit range. `tick` is the time in which z is expected to change a
-    little; it makes the strong residual a pure number.
+    A state is `centre + scale * z`, with z of unit range. `tick` is the time in which z is expected to
+    change; it makes the strong residual a pure number.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Problem:
         sizes = torch.stack([2 * _range(responses[name]) for name in self.quantities])
         sizes = _or_else(_range(filled) if guide else _range(filled).maximum(sizes), filled[0])
 
-        self.tick = 0.1 * min(domain.duration, domain.length / self.speed)
+        self.tick = min(domain.duration, domain.length / self.speed)
         self.viscosity_unit = self.speed * domain.length
         if guide is not None:
             rate = (guide.state.diff(dim=1).cpu() / scale[:, None, None]).square().mean().sqrt()

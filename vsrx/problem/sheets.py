@@ -30,12 +30,12 @@ class Sheet:
     source: str
     cells: pd.DataFrame
     data: Data
-    comma_separated: bool = False
+    separator: str = ""
 
     def refuse(self, column: str, bad: pd.Series, why: str) -> NoReturn:
         row = bad.idxmax()
         value = self.cells.at[row, column]
-        found = "an empty cell" if pd.isna(value) else repr(str(value))
+        found = "an empty cell or a missing value" if pd.isna(value) else repr(str(value))
         raise InputError(f"{self.source}, row {row}, column {column!r}: {found} {why}")
 
     def text(self, column: str) -> pd.Series:
@@ -44,27 +44,20 @@ class Sheet:
 
     def numbers(self, column: str) -> pd.Series:
         cells = self.cells[column]
-        if cells.dtype.kind in "iuf" and not (self.data.decimal == "," and cells.dtype.kind == "f"):
-            values = cells.astype(float)
-        else:
-            text = (
-                self.text(column)
-                .str.replace("\u2212", "-")
-                .str.replace(r"(?<=\d)[\s\u00a0\u202f'](?=\d{3})", "", regex=True)
-            )
+        if cells.dtype.kind not in "iuf":
+            stored = cells.map(type).isin([int, float]) if cells.dtype == object else cells.isna()  # not as text
+            text = _ungapped(self.text(column).mask(stored))
             thousands, decimal = (".", ",") if self._decimal_mark(column, text) == "," else (",", ".")
-            grouped = text.str.fullmatch(rf"[-+]?\d{{1,3}}(\{thousands}\d{{3}})+(\{decimal}\d*)?")
-            plain = text.mask(grouped, text.str.replace(thousands, "")).str.replace(decimal, ".")
-            valid = pd.to_numeric(plain, errors="coerce").notna()
-            if (bad := text.notna() & ~valid).any():
+            plain = text.mask(_grouped(text, thousands), text.str.replace(thousands, "")).str.replace(decimal, ".")
+            if (bad := text.notna() & pd.to_numeric(plain, errors="coerce").isna()).any():
                 self.refuse(column, bad, "is not a number")
-            values = plain.astype(float)
-        if (bad := np.isinf(values)).any():
+            cells = plain.astype(float).where(~stored, cells.where(stored).astype(float))
+        if (bad := np.isinf(cells)).any():
             self.refuse(column, bad, "is not finite")
-        return values
+        return cells.astype(float)
 
     def is_numeric(self, column: str) -> bool:
-        if self.cells[column].dtype.kind in "iufM":
+        if self.cells[column].dtype.kind in "iufM" or self.cells[column].isna().all():
             return self.cells[column].dtype.kind != "M"
         text = self.text(column).dropna().head(100)
         return bool(text.str.fullmatch(r"[-+\u2212]?[\d ,'\u00a0\u202f]*\.?[\d,]*([eE][-+]?\d+)?").mean() > 0.5)
@@ -103,15 +96,35 @@ class Sheet:
         return dayfirst
 
     def _decimal_mark(self, column: str, text: pd.Series) -> str:
-        if self.data.decimal or not (commas := text.str.contains(",")).any():
+        """From this column's numbers if they show it, or else from the whole sheet's."""
+        if self.data.decimal or not (marked := text.str.contains("[.,]")).any():
             return self.data.decimal or "."
-        cells = pd.concat([self.text(name) for name in self.cells if self.cells[name].dtype.kind not in "iuM"])
-        numbers = cells[cells.str.fullmatch(r"[-+]?[\d.,]+")]
-        if not numbers[numbers.str.contains(",")].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
-            return ","
-        if self.comma_separated or numbers.str.contains(r",\d{3}[.,]|\.(?:\d{1,2}|\d{4,})$").any():
-            return "."
-        self.refuse(column, commas, "could have a decimal comma or a thousands mark. Set data.decimal")
+        shown = _marks_shown(text) or set().union(
+            *(_marks_shown(_ungapped(self.text(name))) for name in self.cells if self.cells[name].dtype.kind == "O")
+        )
+        if len(shown) == 1:
+            return shown.pop()
+        if _marks_shown(text) or self.separator == "," or (self.separator != ";" and not text.str.contains(",").any()):
+            return "," if _marks_shown(text) else "."
+        self.refuse(column, marked, "could have a decimal comma or a thousands mark. Set data.decimal")
+
+
+def _ungapped(text: pd.Series) -> pd.Series:
+    return text.str.replace("\u2212", "-").str.replace("[ '\u00a0\u202f](\\d{3})", r"\1", regex=True)
+
+
+def _grouped(text: pd.Series, mark: str) -> pd.Series:
+    """Whether a mark could be setting off thousands."""
+    return text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{'.,'.replace(mark, '')}\d*)?")
+
+
+def _marks_shown(text: pd.Series) -> set[str]:
+    """The marks that some number can only have as its decimal mark."""
+    return {
+        mark
+        for mark, other in (".,", ",.")
+        if (text.str.fullmatch(rf"[-+]?[\d{other}]*\{mark}\d+([eE][-+]?\d+)?") & ~_grouped(text, mark)).any()
+    }
 
 
 def zone(name: str | None) -> ZoneInfo:
@@ -151,8 +164,25 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {str(error).strip()}") from None
 
 
-def read_sheets(path: Path, score: Score, data: Data, chunk: int | None = None) -> Iterator[Sheet]:
+def read_sheets(
+    source: str | Path | pd.DataFrame, score: Score, data: Data, chunk: int | None = None
+) -> Iterator[Sheet]:
     """The table under the row that names the most wanted columns, whole or in chunks of rows."""
+    sheets = (
+        [_from_frame(source, data)]
+        if isinstance(source, pd.DataFrame)
+        else _from_file(Path(source), score, data, chunk)
+    )
+    empty = True
+    for sheet in sheets:
+        if len(sheet.cells):
+            empty = False
+            yield sheet
+    if empty:
+        raise InputError(f"{'the DataFrame' if isinstance(source, pd.DataFrame) else source} has a header but no rows")
+
+
+def _from_file(path: Path, score: Score, data: Data, chunk: int | None) -> Iterator[Sheet]:
     with reading(path):
         if path.suffix.lower() in WORKBOOKS:
             yield _workbook(path, score, data)
@@ -181,14 +211,13 @@ def read_sheets(path: Path, score: Score, data: Data, chunk: int | None = None) 
             low_memory=False,
             dtype=str if data.decimal == "," or mark != "," else None,
             chunksize=chunk or 2**62,
-            float_precision="high" if chunk else "round_trip",
         )
         with parts:
             for cells in parts:
                 cells.index += number + 2
                 if (extra := cells.pop(len(header)).notna()).any():
                     raise InputError(f"{path}, row {extra.idxmax()}: more cells than the header has")
-                yield _tidy(Sheet(str(path), cells, data, mark == ","), header)
+                yield _tidy(Sheet(str(path), cells, data, mark), header)
 
 
 def _workbook(path: Path, score: Score, data: Data) -> Sheet:
@@ -208,7 +237,7 @@ def _workbook(path: Path, score: Score, data: Data) -> Sheet:
     return _tidy(Sheet(str(path), cells.set_axis(cells.index + 1).infer_objects(), data), header)
 
 
-def from_frame(frame: pd.DataFrame, data: Data) -> Sheet:
+def _from_frame(frame: pd.DataFrame, data: Data) -> Sheet:
     frame = frame.reset_index(drop=frame.index.names == [None])
     return Sheet("the DataFrame", frame.rename(columns=str), data)
 

@@ -49,7 +49,7 @@ def amount(text: str, like: str) -> float:
     """Text such as "100 km/h", in SI. For validators, so it raises ValueError."""
     number, _, unit = text.strip().partition(" ")
     try:
-        return float(number) * factor(unit, like)
+        return float(number) * (factor(unit, like) if unit else 1)
     except InputError as error:
         raise ValueError(str(error)) from None
 

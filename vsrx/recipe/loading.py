@@ -205,6 +205,8 @@ def _validate(raw: dict[str, Any]) -> Recipe:
     for key in ONE:
         if isinstance(raw.get(key), str):
             raw[key] = {"name": raw[key]}
+        if isinstance(raw.get(key), dict) and isinstance(default := Recipe.model_fields[key].default, dict):
+            raw[key] = default | raw[key]
     for key in MANY:
         if isinstance(raw.get(key), dict):
             raw[key] = {name: {} if table is True else table for name, table in raw[key].items() if table is not False}

@@ -52,7 +52,7 @@ class Viscosity(Settings):
 class Train(Settings):
     """The loss and the loop."""
 
-    steps: int = Field(5000, ge=0, le=limits.STEPS)
+    steps: int = Field(3000, ge=0, le=limits.STEPS)
     """The most steps to take."""
     seconds: PositiveFloat | None = None
     """A budget in wall time for each fit. Schedules follow whichever budget runs out first."""

@@ -12,8 +12,9 @@ def describe(recipe: Recipe, observations: Observations) -> list[Section]:
     frame, rows, stations = observations.frame, observations.rows, observations.stations
     moving = int((rows["sensor"] == "").sum())
     span = {name: " to ".join(frame.spell(name, end) for end in (rows[name].min(), rows[name].max())) for name in "tx"}
+    others = f" and {moving:,} other points" if moving else ""
     text = (
-        f"{len(rows):,} readings, from {len(stations)} fixed sensors{f' and {moving:,} other points' if moving else ''}. "
+        f"{len(rows):,} readings, from {len(stations)} fixed sensors{others}. "
         f"Time: {span['t']}{f' ({frame.timezone})' if frame.timezone else ''}. "
         f"Place, in the direction of flow: {span['x']}."
     )

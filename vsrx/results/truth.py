@@ -13,7 +13,7 @@ from vsrx import limits
 from vsrx.errors import InputError
 from vsrx.problem.columns import Columns
 from vsrx.problem.domain import Domain
-from vsrx.problem.sheets import from_frame, read_sheets, reading
+from vsrx.problem.sheets import read_sheets, reading
 from vsrx.problem.units import Frame, factor
 from vsrx.recipe.settings import Data
 
@@ -87,11 +87,7 @@ def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str])
 def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Mapping[str, str]) -> Truth:
     data = Data(timezone=frame.timezone)
     columns = Columns(quantities, data)
-    sheet = (
-        from_frame(source, data)
-        if isinstance(source, pd.DataFrame)
-        else next(read_sheets(Path(source), columns.score, data))
-    )
+    (sheet,) = read_sheets(source, columns.score, data)
     table = columns.table(sheet)
     if bool(table.frame.units) != bool(frame.units):
         raise InputError(f"{sheet.source} and the run's data must both have units, or both have none")

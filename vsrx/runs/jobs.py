@@ -57,7 +57,7 @@ class Pool:
         threads = None if self.alone else 1
         if self.scheduler:
             results = _on_cluster(jobs, self.scheduler, threads)
-        elif (workers := min(len(jobs), self.workers or _usable_workers())) > 1:
+        elif (workers := min(len(jobs), _usable_workers(self.workers))) > 1:
             results = _in_processes(jobs, workers, report)
         else:
             results = ((job, _perform(job, threads, report)) for job in jobs)
@@ -70,11 +70,12 @@ class Pool:
                 yield job, error
 
 
-def _usable_workers() -> int:
-    import joblib
+def _usable_workers(wanted: int | None) -> int:
     import torch
 
-    return 1 if torch.cuda.is_available() else int(joblib.cpu_count(only_physical_cores=True))
+    with mock.patch.dict(os.environ):  # importing it sets a variable
+        import joblib
+    return wanted or (1 if torch.cuda.is_available() else int(joblib.cpu_count(only_physical_cores=True)))
 
 
 def _perform(job: Job, threads: int | None, watch: Watcher | None) -> VsrxError | None:

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from vsrx.errors import InputError
 from vsrx.problem.columns import Columns
-from vsrx.problem.sheets import from_frame, read_sheets
+from vsrx.problem.sheets import read_sheets
 from vsrx.recipe.settings import Data
 from vsrx.runs.folder import replacing
 
@@ -28,12 +28,7 @@ def read(run: Run, source: pd.DataFrame | str | Path, **spelling: Any) -> Iterat
     frame, trained = run.frame, run.manifest.recipe.get("data", {})
     data = Data(**{"dayfirst": trained.get("dayfirst"), "timezone": frame.timezone} | spelling)
     columns = Columns({}, data)
-    sheets = (
-        [from_frame(source, data)]
-        if isinstance(source, pd.DataFrame)
-        else read_sheets(Path(source), columns.score, data, CHUNK)
-    )
-    for sheet in sheets:
+    for sheet in read_sheets(source, columns.score, data, CHUNK):
         found = columns.find(list(sheet.cells))
         places, written = columns.places(sheet, found, frame)
         if written.units and (not frame.units or (written.dated and not frame.dated)):
@@ -54,12 +49,9 @@ def answer(run: Run, source: Path, out: Path, stack: int | None = None, **spelli
     count = 0
     with replacing(out) as draft, draft.open("wb") as file:
         for places in read(run, source, **spelling):
-            if len(places):
-                t, x = places["t"].to_numpy(), places["x"].to_numpy()
-                write_rows(file, run, t, x, run.values(t, x, stack), header=not count)
-                count += len(places)
-        if not count:
-            raise InputError(f"{source} has a header but no rows")
+            t, x = places["t"].to_numpy(), places["x"].to_numpy()
+            write_rows(file, run, t, x, run.values(t, x, stack), header=not count)
+            count += len(places)
     return count
 
 

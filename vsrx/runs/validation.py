@@ -19,7 +19,8 @@ from vsrx.runs.jobs import Job, Watcher
 from vsrx.training.loop import blaming
 
 HELD_OUT = "held-out.parquet"
-COVERAGE = 0.9
+COVERAGE, NORMAL_90 = 0.9, 1.645
+MARGIN = 0.01  # a later candidate or a deeper stack must gain this much: a few sensors can't tell less from luck
 
 
 def candidate(recipe: Recipe, changes: dict[str, Any]) -> Recipe:
@@ -60,13 +61,14 @@ def hold_out(
 ) -> None:
     """Write every method's predictions of the held readings, made from the kept ones alone."""
     t, x = held["t"], held["x"]
-    guide, methods = None, {}
+    inner = (kept["x"].min() <= x) & (x <= kept["x"].max())
+    common, methods = fitting.calibrated(recipe, kept), {}
     with blaming():
         for name in recipe.validation.baselines:
             methods[name] = build("estimator", {"name": name}).fit(kept)(t, x)
     for number, changes in enumerate(recipe.validation.candidates or [{}]):
-        changed = fitting.calibrated(candidate(recipe, changes), kept)
         shared = not any(key.startswith(("guide", "flux")) for key in changes)
+        changed = candidate(common, changes) if shared else fitting.calibrated(candidate(recipe, changes), kept)
         with blaming():
             guide = fitting.guide_in(folder, changed, kept, domain) if shared else None
         model = fitting.fit(folder / f"candidate-{number}", watch, changed, kept, domain, instances, guide)
@@ -82,6 +84,7 @@ def hold_out(
                 "quantity": name,
                 "observed": held[name],
                 "predicted": values[name],
+                "inner": inner,
                 "spread": values.get(f"{name} spread", 1.0),
             }
         ).dropna()
@@ -111,7 +114,8 @@ def judge(run: Path) -> Verdict | None:
     squares = (rows[["error", "observed"]] ** 2).groupby([rows["method"], rows["quantity"]], sort=False).mean() ** 0.5
     errors = squares["error"].unstack(sort=False)
     networks = errors[errors.index.str.fullmatch(r"\d+/\d+")]
-    best = str((networks / (networks.min() + 1e-300)).mean(axis=1).idxmin())
+    scores = (networks / (networks.min() + 1e-300)).mean(axis=1)
+    best = str(scores.index[scores <= scores.min() + MARGIN][0])
     bands = {str(name): _band(part) for name, part in rows[rows["method"] == best].groupby("quantity")}
     number, depth = map(int, best.split("/"))
     return Verdict(number, depth, bands, errors, (squares["error"] / squares["observed"]).unstack(sort=False))
@@ -119,9 +123,13 @@ def judge(run: Path) -> Verdict | None:
 
 def _band(rows: pd.DataFrame) -> Band:
     """Split conformal calibration, separately for low and high predictions: their errors are seldom alike."""
+    # Leaving out an end sensor asks for an extrapolation far longer than any that the final fit makes.
+    # The one or two sensors that then remain may widen a guide's own band, but are too few to narrow it.
+    least = NORMAL_90 if not rows["inner"].all() and (rows["spread"] != 1).any() else 0
+    rows = rows[rows["inner"]] if rows["inner"].any() else rows
     rows = rows.sort_values("predicted", kind="stable")
     parts = [rows.iloc[i] for i in np.array_split(np.arange(len(rows)), np.clip(len(rows) // 200, 1, 5))]
     return Band(
         levels=[part["predicted"].median() for part in parts],
-        factors=[(part["error"].abs() / part["spread"].clip(lower=1e-30)).quantile(COVERAGE) for part in parts],
+        factors=[max(least, (part["error"].abs() / (part["spread"] + 1e-30)).quantile(COVERAGE)) for part in parts],
     )

@@ -59,7 +59,7 @@ class Comparison:
         return [Section("Errors against the truth", text, {"summary": self.summary()}), *failed]
 
     def box_plots(self) -> Figure:
-        """Each run's relative error, and the pointwise squared errors of all of a variant's runs (the paper's Fig. 1)."""
+        """Each run's relative error, and the pointwise squared errors of a variant's runs (the paper's Fig. 1)."""
         groups = self.scored.groupby("variant", sort=False)
         figure = Figure(figsize=(10, 1.2 + 0.45 * groups.ngroups), layout="constrained")
         whole, pointwise = figure.subplots(1, 2, sharey=True)

@@ -18,6 +18,7 @@ from vsrx.recipe.settings import Network
 from vsrx.training import store
 
 CHECKPOINT, GUIDE = "checkpoint.safetensors", "guide.safetensors"
+PACE = 4.0  # so that a parameter can cross its whole interval in a few hundred steps
 CHUNK = 4096  # points in a pass, so that a layer stays in the cache
 
 
@@ -29,12 +30,15 @@ class Learned:
         self.raw = {
             name: ((torch.as_tensor(getattr(flux, name), dtype=like.dtype, device=like.device) - low) / (high - low))
             .logit(1e-4)
+            .div(PACE)
             .requires_grad_()
             for name, (low, high) in self.intervals.items()
         }
 
     def values(self) -> dict[str, Tensor]:
-        return {name: low + (high - low) * self.raw[name].sigmoid() for name, (low, high) in self.intervals.items()}
+        return {
+            name: low + (high - low) * (PACE * self.raw[name]).sigmoid() for name, (low, high) in self.intervals.items()
+        }
 
     def flux(self) -> Flux:
         return self.start.with_values(self.values()) if self.raw else self.start

@@ -27,30 +27,35 @@ def save(path: Path, tree: Mapping[str, Any]) -> None:
             return [strip(item) for item in node]
         return node.item() if hasattr(node, "item") else node
 
-    text = json.dumps(strip(tree))
+    tensors["tree"] = torch.frombuffer(bytearray(json.dumps(strip(tree)).encode()), dtype=torch.uint8)
+    tensors["checksum"] = torch.tensor(_checksum(tensors))
     with replacing(path) as draft:
-        draft.write_bytes(safetensors.torch.save(tensors, {"tree": text, "crc": _checksum(text, tensors)}))
+        draft.write_bytes(safetensors.torch.save(tensors))
 
 
 def load(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata, tensors = file.metadata(), {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        if metadata["crc"] != _checksum(metadata["tree"], tensors):
+        tensors = safetensors.torch.load(path.read_bytes())  # in one read, since training may be replacing the file
+        if int(tensors.pop("checksum")) != _checksum(tensors):
             raise ValueError("its checksum is wrong")
-    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        tree = json.loads(tensors["tree"].numpy().tobytes())
+    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None
 
     def dress(node: Any) -> Any:
         if isinstance(node, dict):
-            return tensors[node["tensor"]].to(device) if "tensor" in node else {k: dress(v) for k, v in node["pairs"]}
+            return (
+                tensors[node["tensor"]].to(device, copy=True)
+                if "tensor" in node
+                else {k: dress(v) for k, v in node["pairs"]}
+            )
         return [dress(item) for item in node] if isinstance(node, list) else node
 
-    return dict(dress(json.loads(metadata["tree"])))
+    return dict(dress(tree))
 
 
-def _checksum(text: str, tensors: Mapping[str, torch.Tensor]) -> str:
-    crc = zlib.crc32(text.encode())
+def _checksum(tensors: Mapping[str, torch.Tensor]) -> int:
+    crc = 0
     for key in sorted(tensors):
         crc = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, crc)
-    return str(crc)
+    return crc

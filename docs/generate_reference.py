@@ -1,0 +1,86 @@
+"""Write reference.md from the settings' models, the installed components and the hooks. A test keeps it current."""
+
+import inspect
+import json
+from pathlib import Path
+
+import vsrx
+from vsrx.hookspecs import HOOKS, TENSOR_FUNCTIONS, Hooks
+from vsrx.recipe import scenario, settings
+from vsrx.registry import registry
+from vsrx.studies import design
+
+TABLES = {
+    "Top level": settings.Recipe,
+    "`[network]`": settings.Network,
+    "`[viscosity]`": settings.Viscosity,
+    "`[train]`": settings.Train,
+    "`[domain]`": settings.Extent,
+    "`[data]`": settings.Data,
+    "`[validation]`": settings.Validation,
+    "`[windows]`": settings.Windows,
+    "`[scenario]`": scenario.Scenario,
+    "`[scenario.sensors]`": scenario.Sensors,
+    "Profile: pieces": scenario.Pieces,
+    "Profile: table": scenario.Knots,
+    "Profile: named": scenario.Wave,
+    "Profile: random pieces": scenario.RandomPieces,
+}
+STUDY = {
+    "Top level": design.Design,
+    "`[budget]`": design.Budget,
+    "`[variants.NAME]`": design.Variant,
+    "`[cases.NAME]`": design.StudyCase,
+}
+
+
+def prose(text: str | None) -> str:
+    return " ".join((text or "").split())
+
+
+def table(title: str, model: type, skip: tuple[str, ...] = ()) -> list[str]:
+    rows = []
+    for name, field in model.__pydantic_fields__.items():
+        nested = inspect.isclass(field.annotation) and issubclass(field.annotation, scenario.Settings)
+        if name not in skip and not nested and name != "scenario":
+            value = None if field.is_required() else field.get_default(call_default_factory=True)
+            value = round(value, 4) if isinstance(value, float) else value
+            default = (
+                "required"
+                if field.is_required()
+                else ""
+                if value is None
+                else f"`{json.dumps(value, default=lambda _: {})}`"
+            )
+            rows.append(f"| `{name}` | {default} | {prose(field.description)} |")
+    header = ["| Key | Default | Meaning |", "|---|---|---|"] if rows else []
+    return [f"### {title}", "", prose(model.__doc__), "", *header, *rows, *[""] * bool(rows)]
+
+
+def reference() -> str:
+    lines = ["# Reference", "", "Generated from the code by `python docs/generate_reference.py`.", "", "## Recipes", ""]
+    for title, model in TABLES.items():
+        lines += table(title, model)
+    lines += ["## Components", "", *table("Every flux", vsrx.Flux)]
+    for entry in sorted((e for e in registry().entries if e.package == "vsrx"), key=lambda e: (e.cls.kind, e.name)):
+        lines += table(f"{entry.cls.kind.capitalize()} `{entry.name}`", entry.cls, tuple(vsrx.Flux.__pydantic_fields__))
+    lines += ["## Studies", ""]
+    for title, model in STUDY.items():
+        lines += table(title, model)
+    fit = ("sample", "residuals", "add_anchors", "gradient_norms", "unlock", "stop", "veto_stop", "log")
+    routines = {
+        "Hooks": (Hooks, HOOKS),
+        "Tensor functions of a curriculum": (vsrx.Curriculum, TENSOR_FUNCTIONS),
+        "Methods of `fit`": (vsrx.Fit, fit),
+    }
+    for title, (owner, names) in routines.items():
+        lines += [f"## {title}", "", "| Name | Meaning |", "|---|---|"]
+        for routine in (getattr(owner, name) for name in names):
+            arguments = ", ".join(list(inspect.signature(routine).parameters)[1:])
+            lines.append(f"| `{routine.__name__}({arguments})` | {prose(routine.__doc__)} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("reference.md").write_text(reference(), encoding="utf-8")

@@ -1,0 +1,56 @@
+"""The manual's code is run, page by page. A fence that starts with a `# name.ext` comment is a file to write."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+import vsrx.runs.train
+from vsrx.recipe import loading
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """Every recipe trains for two steps, with the least validation and in this process."""
+
+    def load(*arguments, **options):
+        recipe = loading.load_recipe(*arguments, **options)
+        changes = {
+            "train": {"steps": 2, "points": 200, "compile": False},
+            "validation": {"folds": min(recipe.validation.folds, 1)},
+        }
+        changes |= {"guide.name": "adaptive-smoothing"} if recipe.guide else {}
+        changes |= {"scenario.grid": [20, 20], "scenario.cells": 100} if recipe.scenario else {}
+        return loading.load_recipe(recipe, changes)
+
+    monkeypatch.setattr(vsrx.runs.train, "load_recipe", load)
+    monkeypatch.setattr("vsrx.runs.jobs._usable_workers", lambda wanted: 1)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if FENCE.search(page.read_text())], ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, cli, briefly):
+    Path("recipes").symlink_to(ROOT / "recipes")
+    names = {}
+    for language, code in FENCE.findall(page.read_text()):
+        if file := re.match(r"# (\S+\.\w+)\n", code):
+            Path(file[1]).write_text(code)
+        elif language == "python":
+            exec(code, names)
+        elif language == "sh":
+            for command in re.findall(r"(?:^|&& )vsrx (.*?)(?:  #.*)?$", code.replace("\\\n", ""), re.MULTILINE):
+                assert cli(command)
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links and [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_is_current():
+    generated = runpy.run_path(str(ROOT / "docs" / "generate_reference.py"))["reference"]()
+    assert generated == (ROOT / "docs" / "reference.md").read_text(), "run python docs/generate_reference.py"
