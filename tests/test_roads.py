@@ -91,6 +91,13 @@ def test_windows_leave_no_seam():
     assert abs(np.diff(b)).max() < 1.3 * abs(np.diff(a)).max() and abs(a - b).mean() < 1
 
 
+def test_a_long_gap_is_left_empty():
+    _, table = vsrx.simulate("road")
+    record = pd.concat([table, table.assign(**{"t [min]": table["t [min]"] + 3000})])
+    speed = vsrx.train("road", record, set=UNVALIDATED, workers=1).field(t=[20, 1500, 3020], x=[2])["speed"]
+    assert speed.isnull().to_numpy().ravel().tolist() == [False, True, False]
+
+
 def test_folds_hold_out_whole_stations_once():
     case = load_case(*resolve("road", None))
     held = [set(case.observations["sensor"][mask]) for mask in plan.folds(case.observations, case.domain, 3)]

@@ -42,7 +42,7 @@ class Scheme(Residual):
     shock that is sharp too early has no gradient left to move by."""
     balance: NonNegativeFloat = 25.0
     """Weight of the window means, which carry information back in time and to learned parameters."""
-    variation: NonNegativeFloat = 0.001
+    variation: NonNegativeFloat = 0.005
     """Weight of the slices' total variation, which keeps what no sensor sees plain."""
 
     def bind(self, problem: Problem) -> Operator:

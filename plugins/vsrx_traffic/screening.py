@@ -44,6 +44,8 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
     rows = table.rows.reindex(columns=list(dict.fromkeys([*table.rows, *MEASURES, "lane", "lanes", "imputed"])))
     rows["lanes"] = pd.to_numeric(rows["lanes"], errors="coerce").where(lambda n: n > 0).fillna(options.lanes or np.nan)
     _mask(table, rows)
+    if rows["flow"].max() == 0:
+        raise vsrx.InputError("no vehicle passed any of these detectors: every flow is zero")
     by_lane = rows["lane"].notna() & (rows["sensor"] != "")
     if by_lane.any():
         rows = pd.concat([rows[~by_lane], _combine(table, rows[by_lane])], ignore_index=True)

@@ -97,7 +97,7 @@ class Simulation:
         (t, x), units = (recipe.domain.t, recipe.domain.x), scenario.units
         if not (t and x and isinstance(t[0], float) and isinstance(t[1], float) and t[0] < t[1] and x[0] < x[1]):
             raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
-        shared = {} if "name" in scenario.flux else recipe.flux | {"learn": [], "bounds": {}}
+        shared: dict[str, object] = {} if "name" in scenario.flux else recipe.flux | {"learn": [], "bounds": {}}
         flux = build("flux", shared | scenario.flux, "scenario.flux")
         self.flux: Flux = flux.on(torch.zeros((), dtype=torch.float64))
 

@@ -37,9 +37,9 @@ class Slabs:
 
     def ghost_points(self, substeps: int) -> Tensor:
         """Where the network gives the ends that no sensor does, (ends, slabs, substeps, 2)."""
-        sides = [side for side, line in enumerate(self.traces.ends) if line is None]
         t = self.middles(substeps)
-        return torch.stack(torch.broadcast_tensors(t.new_tensor(sides)[:, None, None], t), -1)
+        sides = [torch.stack([0 * t + side, t], -1) for side, line in enumerate(self.traces.ends) if line is None]
+        return torch.stack(sides) if sides else t.new_empty(0, *t.shape, 2)
 
     def ghosts(self, flux: Flux, from_network: Tensor) -> list[Tensor]:
         """The state outside each end at each substep, (slabs, substeps, components); none if periodic."""

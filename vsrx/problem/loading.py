@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from vsrx.problem.units import Frame
 from vsrx.recipe.loading import build
 from vsrx.recipe.settings import Data, Moment, Recipe
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 
 
 def application_of(recipe: Recipe) -> Application:

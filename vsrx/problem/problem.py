@@ -77,7 +77,7 @@ class Problem:
         points = self.points[index][None]
         if not self.averaged:
             return points
-        offsets = (torch.arange(NODES).to(points) + 0.5) / NODES - 0.5
+        offsets = (torch.arange(NODES, dtype=points.dtype, device=points.device) + 0.5) / NODES - 0.5
         t = points[..., 1] + offsets[:, None] * self.spans[index]
         return torch.stack([points[..., 0].expand_as(t), t], -1)
 

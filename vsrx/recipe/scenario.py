@@ -100,7 +100,7 @@ class Sensors(Settings):
     """Whether both ends are read (periodic domains have none)."""
     detectors: Count = 0
     """Evenly spaced interior detectors."""
-    times: Count = Field(401, ge=2)
+    times: Count = Field(default=401, ge=2)
     """Readings per end or detector."""
     averaged: bool = False
     """Whether each is the mean over its interval, as a road's detectors give."""
@@ -126,7 +126,7 @@ class Scenario(Settings):
     sensors: Sensors = Field(default_factory=Sensors)
     grid: tuple[Count, Count] = (401, 500)
     """Times and cell centres of the truth."""
-    cells: int = Field(4000, ge=4, le=limits.CELLS)
+    cells: int = Field(default=4000, ge=4, le=limits.CELLS)
     """Finite-volume cells, where the flux has no exact solution."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """For random pieces and noise."""

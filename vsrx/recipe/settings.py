@@ -24,7 +24,7 @@ class Network(Settings):
     """Hidden widths of the first stack."""
     block: Widths = [48, 48, 48]
     """Hidden widths of each residual block."""
-    blocks: int = Field(3, ge=0, le=limits.BLOCKS)
+    blocks: int = Field(default=3, ge=0, le=limits.BLOCKS)
     """Residual blocks on top of the first stack."""
     alpha: PositiveFloat = 0.1
     """Each block's gain at the start."""
@@ -52,17 +52,17 @@ class Viscosity(Settings):
 class Train(Settings):
     """The loss and the loop."""
 
-    steps: int = Field(3000, ge=0, le=limits.STEPS)
+    steps: int = Field(default=3000, ge=0, le=limits.STEPS)
     """The most steps to take."""
     seconds: PositiveFloat | None = None
     """A budget in wall time for each fit. Schedules follow whichever budget runs out first."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Fixes the first weights and every draw."""
     points: Points = 12_000
     """Anchors drawn from the domain."""
-    batch: int = Field(1024, ge=0, le=limits.POINTS)
+    batch: int = Field(default=1024, ge=0, le=limits.POINTS)
     """Anchors in a step; 0 is all."""
-    data_batch: int = Field(512, ge=0, le=limits.POINTS)
+    data_batch: int = Field(default=512, ge=0, le=limits.POINTS)
     """Readings in a step; 0 is all."""
     redraw: bool = True
     """Whether the domain's anchors are drawn afresh at each resampling."""
@@ -82,11 +82,11 @@ class Train(Settings):
     """Weight of the mean squared departure from the guide."""
     huber: NonNegativeFloat = 0.01
     """Errors larger than this cost linearly; 0 squares them all."""
-    focus: float = Field(0.5, ge=0, lt=1)
+    focus: float = Field(default=0.5, ge=0, lt=1)
     """Share of each data batch that is drawn by misfit."""
-    warmup: int = Field(100, ge=0)
+    warmup: int = Field(default=100, ge=0)
     """Steps over which the learning rate rises."""
-    decay: float = Field(0.6, ge=0, le=1)
+    decay: float = Field(default=0.6, ge=0, le=1)
     """The last share of training, over which it falls to nearly zero."""
     tolerance: NonNegativeFloat = 0.0
     """Stop when the last stack's mean squared change between resamplings is below this (eq. 6)."""
@@ -94,7 +94,7 @@ class Train(Settings):
     """If false, losses and viscosities are in the problem's own units, as in the paper."""
     dtype: Literal["float32", "float64"] = "float32"
     """Precision of training."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """`auto` takes a CUDA GPU when there is one."""
     compile: bool | Literal["auto"] = "auto"
     """`auto` compiles the step when a run is long enough to gain."""
@@ -143,7 +143,7 @@ class Data(Settings):
 class Validation(Settings):
     """Errors at held-out sensors. They choose among candidates, and calibrate the 90% band."""
 
-    folds: int = Field(0, ge=0, le=50)
+    folds: int = Field(default=0, ge=0, le=50)
     """Groups of whole sensors, or of blocks of moving ones, left out in turn; 0 is none."""
     windows: PositiveInt = 3
     """The most windows of a long record to validate on."""
@@ -156,11 +156,11 @@ class Validation(Settings):
 class Windows(Settings):
     """How a long record is cut in time."""
 
-    readings: int = Field(0, ge=0)
+    readings: int = Field(default=0, ge=0)
     """About this many readings in a window; 0 is one window."""
     stamps: PositiveInt = 600
     """And at most this many of a sensor's sampling periods."""
-    overlap: float = Field(0.1, gt=0, le=0.5)
+    overlap: float = Field(default=0.1, gt=0, le=0.5)
     """The share of a window that reaches into each neighbour."""
 
 
@@ -181,7 +181,7 @@ class Recipe(Settings):
     """`name` and options."""
     readers: Choices = {}
     """Options by name, tried in order before the plain table reader."""
-    members: int = Field(1, ge=1, le=100)
+    members: int = Field(default=1, ge=1, le=100)
     """Fits from different seeds, whose predictions are averaged."""
     truth: str | None = None
     """A file to score against; it never reaches training."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from vsrx.problem.sheets import read_sheets, reading
 from vsrx.problem.units import Frame, factor
 from vsrx.recipe.settings import Data
 
-TruthLike = str | Path | xr.Dataset | pd.DataFrame
+TruthLike: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,10 @@ def windows(observations: Observations, domain: Domain, settings: Windows) -> li
     t = observations["t"]
     ahead = min(settings.readings, len(t) - 1)
     holds_enough = float(np.median(t[ahead:] - t[: len(t) - ahead])) if len(t) > settings.readings else math.inf
-    length = min(max(holds_enough, 20 * observations.period), settings.stamps * max(observations.period, _pace(t)))
+    period = observations.period
+    if observations.stations.empty:  # moving sensors' stamps may all differ, so count ten readings as one period
+        period = max(period, float(np.median(t[10:] - t[:-10])) if len(t) > 10 else 0)
+    length = min(max(holds_enough, 20 * period), settings.stamps * period)
     count = max(1, round(domain.duration / length))
     if count == 1:
         return [domain.t]
@@ -29,11 +32,6 @@ def windows(observations: Observations, domain: Domain, settings: Windows) -> li
     reach = settings.overlap * length
     starts = (domain.t[0] + used * length).tolist()
     return [(max(start - reach, domain.t[0]), min(start + length + reach, domain.t[1])) for start in starts]
-
-
-def _pace(t: np.ndarray) -> float:
-    """A least period, for moving sensors whose stamps are all different: no window need be under 1,000 readings."""
-    return float(np.median(t[1000:] - t[:-1000])) / 600 if len(t) > 1000 else 0.0
 
 
 def blend(t: np.ndarray, window: tuple[float, float]) -> np.ndarray:

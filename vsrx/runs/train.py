@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import tomli_w
@@ -37,8 +38,8 @@ from vsrx.runs.folder import (
 from vsrx.runs.jobs import Job, Pool, Watcher
 from vsrx.runs.run import OBSERVATIONS, Run
 
-Sources = Source | Sequence[Source] | None
-FIELD_NODES = 10_000_000
+Sources: TypeAlias = Source | Sequence[Source] | None
+FIELD_NODES = 4_000_000
 
 
 @dataclass(frozen=True)

@@ -51,11 +51,11 @@ class Design(Settings):
     """The recipe that variants start from."""
     set: dict[str, Any] = {}
     """Changes for every run, by dotted key. A case's, a variant's and a sweep's follow, in that order."""
-    seeds: list[int] = Field([0, 1, 2], min_length=1)
+    seeds: list[int] = Field(default=[0, 1, 2], min_length=1)
     """Variants share first weights and points for each."""
     budget: Budget = Field(default_factory=Budget)
-    variants: dict[str, Variant] = Field({"default": Variant()}, min_length=1)
-    cases: dict[str, StudyCase] = Field({"scenario": StudyCase()}, min_length=1)
+    variants: dict[str, Variant] = Field(default={"default": Variant()}, min_length=1)
+    cases: dict[str, StudyCase] = Field(default={"scenario": StudyCase()}, min_length=1)
     sweep: dict[str, list[Any]] = {}
     """Values by dotted key; every combination is run for every variant."""
     baseline: str | None = None

@@ -1,4 +1,4 @@
-"""The record of a fit, and the watch on its losses. Values leave the device a few dozen steps at a time."""
+"""The record of a fit, and the watch on its losses. Values leave the device several steps at a time."""
 
 import math
 from typing import Any

@@ -27,7 +27,7 @@ class Loop:
         self.path = fit.folder / CHECKPOINT
         self.probes = fit.sample(PROBES, fit.rng("probes"))
         self.probed: torch.Tensor | None = None
-        self.record_every = max(10, fit.recipe.train.steps // 400)
+        self.record_every = 25 if fit.recipe.train.seconds else min(max(10, fit.recipe.train.steps // 400), 500)
 
     def run(self) -> None:
         """Train to the end, from the folder's checkpoint if it has one."""
