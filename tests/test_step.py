@@ -39,6 +39,15 @@ def test_compiled_and_eager_steps_agree(tmp_path, device, residual):
     assert_close(compiled.network.state_dict(), eager.network.state_dict(), rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize("residual", ["strong", "scheme"])
+def test_the_loss_compiles_as_one_graph(tmp_path, residual):
+    fit, index = stepped(tmp_path, residual, compile=False, device="cpu"), torch.arange(8)
+    loss, law, share = fit._step.loss, fit.law(), torch.ones(8, dtype=torch.float64)
+    calls = {loss.physics: (law, fit.rows()[index], index, share, fit.multipliers), loss.data: (law.flux, index, share)}
+    for function, arguments in calls.items():
+        assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(*arguments), function(*arguments))
+
+
 def test_without_a_compiler_the_step_runs_uncompiled(tmp_path):
     torch.compiler.reset()
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):

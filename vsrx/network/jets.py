@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 Jet = Sequence[Tensor]
+NARROW = 8
 _through_tanh = torch.ops.aten.tanh_backward.default  # (v, y) -> v (1 - y^2), in one pass
 
 
@@ -31,11 +32,12 @@ def plain_perceptron(jet: Jet, layers: Sequence[Tensor]) -> Jet:
 class _Perceptron(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, length: int, *tensors: Tensor) -> tuple[Tensor, ...]:
-        jet, layers, inputs = tensors[:length], tensors[length:], list[Tensor]()
+        jet, layers = tensors[:length], tensors[length:]
+        inputs: list[Tensor] = []
         for depth, layer in enumerate(layers, 1):
             inputs += jet
             weight, bias = layer[:, :-1].T, layer[:, -1].contiguous()
-            derivatives = [d @ weight for d in jet[1:]]
+            derivatives = [_product(d, weight) for d in jet[1:]]
             if depth == len(layers):
                 jet = (torch.addmm(bias, jet[0], weight), *derivatives)
             else:  # tanh z = 2 sigmoid(2 z) - 1, which is several times quicker on a CPU
@@ -61,8 +63,10 @@ class _Perceptron(torch.autograd.Function):
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b. A result with only a few columns comes four times quicker from BLAS as its transpose."""
-    return (b.T @ a.T).T if b.shape[1] < 8 else a @ b
+    """a @ b, which BLAS does slowly for the narrow first and last layers."""
+    if torch.compiler.is_compiling() and a.shape[1] < NARROW:  # a short sum, which fuses with what follows
+        return (a[:, :, None] * b).sum(1)
+    return (b.T @ a.T).T if b.shape[1] < NARROW else a @ b
 
 
 def _tanh_derivatives(y: Tensor, z: Jet) -> Jet:

@@ -123,13 +123,16 @@ def judge(run: Path) -> Verdict | None:
 
 def _band(rows: pd.DataFrame) -> Band:
     """Split conformal calibration, separately for low and high predictions: their errors are seldom alike."""
-    # Leaving out an end sensor asks for an extrapolation far longer than any that the final fit makes.
-    # The one or two sensors that then remain may widen a guide's own band, but are too few to narrow it.
-    least = NORMAL_90 if not rows["inner"].all() and (rows["spread"] != 1).any() else 0
-    rows = rows[rows["inner"]] if rows["inner"].any() else rows
-    rows = rows.sort_values("predicted", kind="stable")
+    rows = rows.assign(ratio=rows["error"].abs() / (rows["spread"] + 1e-30)).sort_values("predicted", kind="stable")
+    widening = 1.0
+    if rows["inner"].any() and not rows["inner"].all():
+        # Leaving out an end sensor asks for an extrapolation far longer than any that the final fit makes. The one
+        # or two sensors that remain may widen a guide's own band, but are too few to narrow it.
+        rows = rows[rows["inner"]]
+        if (rows["spread"] != 1).any():
+            widening = max(1, NORMAL_90 / (rows["ratio"].quantile(COVERAGE) + 1e-30))
     parts = [rows.iloc[i] for i in np.array_split(np.arange(len(rows)), np.clip(len(rows) // 200, 1, 5))]
     return Band(
         levels=[part["predicted"].median() for part in parts],
-        factors=[max(least, (part["error"].abs() / (part["spread"] + 1e-30)).quantile(COVERAGE)) for part in parts],
+        factors=[widening * part["ratio"].quantile(COVERAGE) for part in parts],
     )
