@@ -52,7 +52,9 @@ def table(title: str, model: type, skip: tuple[str, ...] = ()) -> list[str]:
                 if value is None
                 else f"`{json.dumps(value, default=lambda _: {})}`"
             )
-            rows.append(f"| `{name}` | {default} | {prose(field.description)} |")
+            owners = (vars(base).get("__pydantic_fields__", {}).get(name) for base in model.__mro__)
+            meaning = next((own.description for own in owners if own and own.description), "")
+            rows.append(f"| `{name}` | {default} | {prose(meaning)} |")
     header = ["| Key | Default | Meaning |", "|---|---|---|"] if rows else []
     return [f"### {title}", "", prose(model.__doc__), "", *header, *rows, *[""] * bool(rows)]
 

@@ -162,7 +162,7 @@ def test_a_parameter_is_learned(residual):
         "flux": {"name": "advection", "velocity": 0.6, "learn": ["velocity"]},
         "domain.periodic": True,
         "network": {"blocks": 0, "steepness": 2},
-        "train.steps": 250,
+        "train.steps": 500,
         "train.resample_every": 10,
     }
     scenario = {

@@ -43,7 +43,7 @@ class Scheme(Residual):
     balance: NonNegativeFloat = 25.0
     """Weight of the window means, which carry information back in time and to learned parameters."""
     variation: NonNegativeFloat = 0.005
-    """Weight of the slices' total variation, which keeps what no sensor sees plain."""
+    """Weight of the slices' total variation, which keeps what no sensor sees plain. It fades as sensors get denser."""
 
     def bind(self, problem: Problem) -> Operator:
         from vsrx.physics.carried import SchemeResidual

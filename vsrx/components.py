@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from vsrx.recipe.settings import Data
     from vsrx.runs.run import Run
 
-STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
+STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 @dataclass_transform(kw_only_default=True)

@@ -62,7 +62,9 @@ def field(run: Run, quantity: str | None = None) -> Figure:
     image(axes[0, 0], frame, *run.axes(), values, frame.header(name), **style)
     shown = np.random.default_rng(0).permutation(len(readings))[:4000]
     places = frame.show("t", readings["t"][shown]), frame.show("x", readings["x"][shown])
-    axes[0, 0].plot(*places, ".", color="crimson", markersize=1.2, alpha=0.6, clip_on=False, scalex=False, scaley=False)
+    axes[0, 0].plot(
+        *places, ".", color="crimson", markersize=1.5, alpha=0.6, zorder=3, clip_on=False, scalex=False, scaley=False
+    )
     axes[0, 0].set_title("Reconstruction, with readings in red")
     if truth:
         image(axes[0, 1], frame, truth.t, truth.x, frame.show(name, truth.values[name]), frame.header(name), **style)

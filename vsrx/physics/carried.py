@@ -26,6 +26,7 @@ REACH = 0.3  # the share of the domain that the fastest wave crosses in a slab, 
 MOST_SLICES = 16  # unless the recipe asks for more
 WORK = 2.0  # cell updates in one solve, in units of cells squared
 BLUR_ENDS = 0.9  # of training
+WIDE_GAP = 0.09  # of the domain
 FRAMES = 48  # moments kept of each slab
 TRACE_WEIGHT = 0.01  # a reading on a trace already acts through the scheme; more only adds noise to the gradient
 POINTWISE_WEIGHT = 0.3  # where the field is not decided, a lagged target mostly holds the network back
@@ -37,6 +38,9 @@ class SchemeResidual(Operator):
         self.options, self.traces = options, Traces(problem)
         self.decided = self.traces.decide_everything and not problem.flux.learn
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.decided else 0.3
+        # The narrower the gaps between sensors, the less there is to keep plain.
+        places = np.unique([0, 1, *problem.points[~self.traces.used, 0].tolist()])
+        self.variation = options.variation * min(1.0, float(np.square(np.diff(places)).sum()) / WIDE_GAP) ** 2
         crossings = problem.speed * problem.domain.duration / problem.domain.length
         wanted = math.ceil(crossings / REACH)
         self.slices = max(options.slices * (1 if self.decided else 6), min(wanted, MOST_SLICES))
@@ -103,7 +107,7 @@ class SchemeResidual(Operator):
         state = self.state
         slabs = Slabs(self.problem, self.traces, state["marks"][:-1], state["spans"], 0.0, state["speed"])
         means, variation = balance.losses(network, law.flux, slabs, state["balance"], state["sound"], generator)
-        return {"balance": self.options.balance * means, "variation": self.options.variation * variation}
+        return {"balance": self.options.balance * means, "variation": self.variation * variation}
 
     @property
     def _viscosity_width(self) -> float:

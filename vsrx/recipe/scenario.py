@@ -54,9 +54,13 @@ class Wave(Settings):
     profile: Literal["sine", "gaussian"]
     """`mean + amplitude sin(2 pi s)` or `mean + amplitude exp(-s^2 / 2)`, with s = (x - centre) / width."""
     mean: float = 0.0
+    """The level about which it varies."""
     amplitude: float = 1.0
+    """How far it does."""
     centre: float = 0.0
+    """Where s is zero."""
     width: PositiveFloat = 1.0
+    """The wavelength, or the standard deviation."""
 
 
 class RandomPieces(Settings):
@@ -65,8 +69,9 @@ class RandomPieces(Settings):
     jumps: int = Field(ge=0, le=1000)
     """How many breaks."""
     low: float
+    """The least value."""
     high: float
-    """Values are uniform between `low` and `high`."""
+    """The greatest; values are uniform between the two."""
     multiple: PositiveFloat = 0.01
     """Breaks lie on multiples of this."""
 

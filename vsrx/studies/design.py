@@ -55,7 +55,9 @@ class Design(Settings):
     """Variants share first weights and points for each."""
     budget: Budget = Field(default_factory=Budget)
     variants: dict[str, Variant] = Field(default={"default": Variant()}, min_length=1)
+    """By name."""
     cases: dict[str, StudyCase] = Field(default={"scenario": StudyCase()}, min_length=1)
+    """By name."""
     sweep: dict[str, list[Any]] = {}
     """Values by dotted key; every combination is run for every variant."""
     baseline: str | None = None
