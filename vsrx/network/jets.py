@@ -1,93 +1,70 @@
-"""Carry a value and its derivatives forward through a tanh perceptron, with a hand-written backward pass.
+"""A tanh perceptron's value and derivatives in ordinary operations, with no nested autograd.
 
-A jet is a sequence of (N, features) tensors: (h,), (h, h_x, h_t) or (h, h_x, h_t, h_xx). One forward pass gives all
-that the strong residual needs, and one backward pass gives its gradient: there is no nested autograd.
-A layer is one matrix (outputs, inputs + 1), whose last column is the bias.
+A jet is (h,), (h, h_x, h_t) or (h, h_x, h_t, h_xx). One sweep back through the layers gives an output's gradient in
+every input, and so all its first derivatives. Its second derivative is the sum of each unit's own, weighted by that
+same sweep, which needs only h_x carried forward. That is three matrix products a layer, where carrying the whole jet
+forward takes four.
+
+Tensors here are (groups, features, points): a CPU's vector units then run along the points whatever the width, each
+group stays in the cache, and threads share out the groups.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 Jet = Sequence[Tensor]
-NARROW = 8
-_through_tanh = torch.ops.aten.tanh_backward.default  # (v, y) -> v (1 - y^2), in one pass
+Layer = tuple[Tensor, Tensor]  # weights (outputs, inputs) and biases (outputs, 1)
+GROUP = 256
 
 
-def perceptron(jet: Jet, layers: Sequence[Tensor]) -> Jet:
-    """The layers with tanh between them. It can be differentiated once."""
-    return _Perceptron.apply(len(jet), *jet, *layers)
+def grouped(rows: Tensor) -> Tensor:
+    """(N, features) as (groups, features, points), with the last group padded."""
+    size = min(GROUP, max(len(rows), 1))
+    if padding := -len(rows) % size:
+        rows = torch.nn.functional.pad(rows, (0, 0, 0, padding))
+    return rows.unflatten(0, (-1, size)).mT
 
 
-def plain_perceptron(jet: Jet, layers: Sequence[Tensor]) -> Jet:
-    """The same on a value alone, in ordinary operations, for callers that nest autograd."""
-    (h,) = jet
-    for depth, layer in enumerate(layers):
-        h = torch.nn.functional.linear(h.tanh() if depth else h, layer[:, :-1], layer[:, -1])
-    return (h,)
+def ungrouped(groups: Tensor, count: int) -> Tensor:
+    """The first `count` points, as (count, features)."""
+    return groups.mT.flatten(0, 1)[:count]
 
 
-class _Perceptron(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, length: int, *tensors: Tensor) -> tuple[Tensor, ...]:
-        jet, layers = tensors[:length], tensors[length:]
-        inputs: list[Tensor] = []
-        for depth, layer in enumerate(layers, 1):
-            inputs += jet
-            weight, bias = layer[:, :-1].T, layer[:, -1].contiguous()
-            derivatives = [_product(d, weight) for d in jet[1:]]
-            if depth == len(layers):
-                jet = (torch.addmm(bias, jet[0], weight), *derivatives)
-            else:  # tanh z = 2 sigmoid(2 z) - 1, which is several times quicker on a CPU
-                y = torch.addmm(bias, jet[0], weight, beta=2, alpha=2).sigmoid_().mul_(2).sub_(1)
-                jet = (y, *_tanh_derivatives(y, derivatives))
-        ctx.save_for_backward(*inputs, *layers)
-        return jet
+def perceptron(jet: Jet, layers: Sequence[Layer]) -> Jet:
+    """The jet of the layers with tanh between them.
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        length, saved = len(grads), ctx.saved_tensors
-        layers, by_layer = saved[-(len(saved) // (length + 1)) :], []
-        for depth in reversed(range(len(layers))):
-            inputs, weight = saved[depth * length : (depth + 1) * length], layers[depth][:, :-1]
-            by_weight = _product(grads[0].T, inputs[0])
-            for grad, h in zip(grads[1:], inputs[1:], strict=True):
-                by_weight = by_weight + _product(grad.T, h)
-            by_layer.append(torch.cat([by_weight, grads[0].sum(0)[:, None]], 1))
-            grads = tuple(_product(grad, weight) for grad in grads)
-            if depth:
-                grads = _tanh_gradients(inputs, grads)
-        return None, *grads, *reversed(by_layer)
+    A hidden unit holds h = sigmoid(2 z) - 1/2, which is half of tanh z and several times quicker on a CPU. The twos go
+    into the weights. In terms of 2 z, its slope is s = 1/4 - h^2 and its second derivative is -2 h s.
+    """
+    (first, first_bias), *middle, (last, last_bias) = layers
+    inner = [(2 * first, 2 * first_bias), *((4 * weight, 2 * bias) for weight, bias in middle)]
+    h, last, hidden = jet[0], 2 * last, []
+    for weight, bias in inner:
+        h = torch.baddbmm(bias, weight.expand(len(h), -1, -1), h).sigmoid_() - 0.5
+        hidden.append(h)
+    value = torch.baddbmm(last_bias, last.expand(len(h), -1, -1), h)
+    if len(jet) == 1:
+        return (value,)
 
+    weights, slopes = [weight.expand(len(h), -1, -1) for weight, _ in inner], [0.25 - h * h for h in hidden]
+    bends = []
+    if len(jet) == 4:
+        along = jet[1]
+        for weight, h, slope in zip(weights, hidden, slopes, strict=True):
+            z_x = weight.bmm(along)
+            along = slope * z_x
+            bends.append(h * z_x * z_x)
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b, which BLAS does slowly for the narrow first and last layers."""
-    if torch.compiler.is_compiling() and a.shape[1] < NARROW:  # a short sum, which fuses with what follows
-        return (a[:, :, None] * b).sum(1)
-    return (b.T @ a.T).T if b.shape[1] < NARROW else a @ b
-
-
-def _tanh_derivatives(y: Tensor, z: Jet) -> Jet:
-    """With s = 1 - y^2:  y_x = s z_x,  y_t = s z_t,  y_xx = s z_xx - 2 y y_x z_x."""
-    out = [_through_tanh(d, y) for d in z]
-    if len(z) == 3:
-        out[2] = out[2].addcmul_(y * out[0], z[0], value=-2)
-    return out
-
-
-def _tanh_gradients(jet: Jet, grads: Jet) -> tuple[Tensor, ...]:
-    """The gradient in z's jet, written in y's jet, which the next layer keeps anyway."""
-    y, *derivatives = jet
-    back = [_through_tanh(grad, y) for grad in grads]
-    if derivatives:
-        along = grads[1] * derivatives[0]
-        for grad, derivative in zip(grads[2:], derivatives[1:], strict=True):
-            along = along.addcmul_(grad, derivative)
-        back[0] = back[0].addcmul_(y, along, value=-2)
-    if len(derivatives) == 3:
-        bend = grads[3] * derivatives[0]
-        back[0] = back[0].addcmul_(bend, derivatives[0], value=-2)
-        back[1] = back[1].addcmul_(bend, y, value=-4)
-    return tuple(back)
+    by_output = []
+    for gradient in last[..., None]:
+        bend: Tensor | float = 0.0
+        for depth in reversed(range(len(hidden))):
+            gradient = gradient * slopes[depth]
+            if bends:
+                bend = bend + (gradient * bends[depth]).sum(1)
+            gradient = weights[depth].mT.bmm(gradient)
+        derivatives = [(gradient * d).sum(1) for d in jet[1:]]
+        by_output.append([*derivatives[:2], *(d - 2 * bend for d in derivatives[2:])])
+    return value, *(torch.stack(outputs, 1) for outputs in zip(*by_output, strict=True))

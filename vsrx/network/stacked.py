@@ -1,14 +1,13 @@
 """The vanishing stacked residual network (eq. 4)."""
 
 import math
-from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from vsrx.network.guide import Guide, guide_jet
-from vsrx.network.jets import Jet, perceptron, plain_perceptron
+from vsrx.network.jets import Jet, Layer, grouped, perceptron, ungrouped
 from vsrx.problem.domain import Domain
 from vsrx.recipe.settings import Network
 
@@ -28,10 +27,11 @@ class Block(nn.Module):
         self.alpha = None if alpha is None else nn.Parameter(torch.tensor(alpha))
         self.first_gain, self.base_gain = (RIDGE_GAIN, BASE_GAIN) if ridged else (1.0, 1.0)
 
-    def matrices(self) -> list[Tensor]:
+    def gained(self) -> list[Layer]:
         """The layers with every gain folded in."""
         first, *hidden, last = self.layers.parameters()
-        return [self.first_gain * first, *hidden, (self.base_gain if self.alpha is None else self.alpha.abs()) * last]
+        gain = self.base_gain if self.alpha is None else self.alpha.abs()
+        return [m.split([m.shape[1] - 1, 1], 1) for m in (self.first_gain * first, *hidden, gain * last)]
 
 
 class StackedNetwork(nn.Module):
@@ -74,7 +74,7 @@ class StackedNetwork(nn.Module):
         return block
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.state(self.jets(self.domain.to_unit(points), [1] * self.active, plain_perceptron)[-1][0])
+        return self.state(self.stacks(self.domain.to_unit(points))[-1])
 
     def state(self, scaled: Tensor) -> Tensor:
         return self.centre + self.scale * scaled
@@ -89,18 +89,18 @@ class StackedNetwork(nn.Module):
         value, *derivatives = guide_jet(self.guide_grid, points, length, self.components)
         return ((value - self.centre) / self.scale, *(d / self.scale for d in derivatives))
 
-    def jets(self, points: Tensor, lengths: list[int], apply: Callable[[Jet, Jet], Jet] = perceptron) -> list[Jet]:
+    def jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
         """For each of the first stacks, the first `lengths[i]` of (u, u_x, u_t, u_xx). Lengths may not rise."""
-        features = self._features(points, lengths[0])
-        u = None if self.guide_grid is None else self.guided(points, lengths[0])
+        features = [grouped(f) for f in self._features(points, lengths[0])]
+        u = None if self.guide_grid is None else [grouped(g) for g in self.guided(points, lengths[0])]
         jets = []
         for index, length in enumerate(lengths):
             inputs = features[:length]
             if u is not None:
-                inputs = tuple(torch.cat([f, self.feedback * v], -1) for f, v in zip(inputs, u, strict=False))
-            out = apply(inputs, self.block(index).matrices())
-            u = out if u is None else tuple(v + o for v, o in zip(u, out, strict=False))
-            jets.append(u)
+                inputs = [torch.cat([f, self.feedback * v], 1) for f, v in zip(inputs, u, strict=False)]
+            out = perceptron(inputs, self.block(index).gained())
+            u = list(out) if u is None else [v + o for v, o in zip(u, out, strict=False)]
+            jets.append([ungrouped(v, len(points)) for v in u])
         return jets
 
     def _features(self, points: Tensor, length: int) -> Jet:
