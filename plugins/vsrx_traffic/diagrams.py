@@ -90,7 +90,8 @@ class Concave(Diagram):
     def speed(self, density: Tensor) -> Tensor:
         import torch
 
-        weights, share = torch.as_tensor(self.shape).to(density), density / self.jam_density
+        weights = torch.as_tensor(self.shape, dtype=density.dtype, device=density.device)
+        share = density / self.jam_density
         parts = (
             w * peak / (1 - peak) * (1 / share.clamp(min=peak) - 1) for w, peak in zip(weights, self.PEAKS, strict=True)
         )

@@ -42,8 +42,8 @@ class Diagram(vsrx.Flux):
             return None
         import torch
 
-        edges, inflow = torch.as_tensor(self.reaches), torch.nn.functional.pad(torch.as_tensor(self.inflow), (1, 1))
-        return inflow[torch.bucketize(point[..., :1].contiguous(), edges)]
+        edges, inflow = (torch.as_tensor(v, dtype=u.dtype, device=u.device) for v in (self.reaches, self.inflow))
+        return torch.nn.functional.pad(inflow, (1, 1))[torch.bucketize(point[..., :1].contiguous(), edges)]
 
     def admit(self, u: Tensor) -> Tensor:
         return u.clamp(min=0).clamp(max=self.jam_density)

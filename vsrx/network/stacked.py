@@ -11,10 +11,9 @@ from vsrx.network.jets import Jet, Layer, grouped, perceptron, ungrouped
 from vsrx.problem.domain import Domain
 from vsrx.recipe.settings import Network
 
-# Ridges sharpen into shocks by growing the first layer's weights far more than any others, so those are stored
-# divided by this, which multiplies their learning rate. Small output gains damp the optimiser's noise.
-RIDGE_GAIN = 3.0
-BASE_GAIN = 0.3
+# Ridges sharpen into shocks by growing the weights, the first layer's most. A gain on a layer multiplies its learning
+# rate, and a small one on the output damps the optimiser's noise.
+RIDGE_GAIN, HIDDEN_GAIN, BASE_GAIN = 3.0, 2.0, 0.3
 FEEDBACK_GAIN = 2.0  # brings a state of unit range to the range of the coordinates
 
 
@@ -25,13 +24,14 @@ class Block(nn.Module):
         super().__init__()
         self.layers = nn.ParameterList(torch.zeros(out, inputs + 1) for inputs, out in pairwise(widths))
         self.alpha = None if alpha is None else nn.Parameter(torch.tensor(alpha))
-        self.first_gain, self.base_gain = (RIDGE_GAIN, BASE_GAIN) if ridged else (1.0, 1.0)
+        self.gains = (RIDGE_GAIN, HIDDEN_GAIN, BASE_GAIN) if ridged else (1.0, 1.0, 1.0)
 
     def gained(self) -> list[Layer]:
         """The layers with every gain folded in."""
-        first, *hidden, last = self.layers.parameters()
-        gain = self.base_gain if self.alpha is None else self.alpha.abs()
-        return [m.split([m.shape[1] - 1, 1], 1) for m in (self.first_gain * first, *hidden, gain * last)]
+        first, hidden, last = self.gains
+        gains = [first, *[hidden] * (len(self.layers) - 2), last if self.alpha is None else self.alpha.abs()]
+        matrices = [gain * layer for gain, layer in zip(gains, self.layers.parameters(), strict=True)]
+        return [matrix.split([matrix.shape[1] - 1, 1], 1) for matrix in matrices]
 
 
 class StackedNetwork(nn.Module):

@@ -118,7 +118,7 @@ class SchemeResidual(Operator):
         """Slice times from 0 to 1 at a random phase, closer together where the anchors are denser."""
         # The network is least exact just after the start, so a first slab that sensors begin is never short.
         phase = rng.uniform(0.5 if self.traces.initial else 0, 1)
-        even = ((torch.arange(self.slices) + phase) / self.slices).to(anchors)
+        even = centres(self.slices, anchors) + (phase - 0.5) / self.slices
         times = anchors[:, 1].sort().values
         inner = (even + times[(even * (len(times) - 1)).long()]) / 2
         return torch.cat([inner.new_zeros(1), inner, inner.new_ones(1)])
@@ -127,7 +127,7 @@ class SchemeResidual(Operator):
         """A bound on the wave speeds of the coming solve, under the flux's parameters as they now are."""
         problem, flux = self.problem, law.flux
         seen = max(fastest_between(flux, *problem.seen), 1e-3 * problem.speed)
-        points = grid(centres(64, slabs.spans), torch.linspace(0, 1, 128).to(slabs.spans))
+        points = grid(centres(64, slabs.spans), centres(128, slabs.spans))
         (u,) = last_stack(network, points)
         now = fastest_between(flux, flux.admit(u), problem.domain.from_unit(points))
         now = now if math.isfinite(now) else seen

@@ -165,7 +165,9 @@ class Flux(Component):
         if self.convex:
             (a, b), (c, d) = self.speeds(left, point), self.speeds(right, point)
             return a.minimum(c), b.maximum(d)
-        share = left.new_tensor([0, 0.2, 0.4, 0.6, 0.8, 1]).view(-1, *[1] * left.ndim)
+        import torch
+
+        share = torch.linspace(0, 1, 6, dtype=left.dtype, device=left.device).view(-1, *[1] * left.ndim)
         slow, fast = self.speeds(left + share * (right - left), point)
         return slow.amin(0), fast.amax(0)
 

@@ -11,11 +11,13 @@ from pydantic import BaseModel, ValidationError
 
 from vsrx.components import Component
 from vsrx.errors import InputError, nearest
+from vsrx.recipe.scenario import profile_form
 from vsrx.recipe.settings import MANY, ONE, Recipe
 from vsrx.registry import registry
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Path
 Changes = Mapping[str, Any] | Iterable[tuple[str, Any]]
+PROFILES = ("scenario.initial", "scenario.left", "scenario.right")
 
 
 def shipped() -> dict[str, Path]:
@@ -185,19 +187,23 @@ def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _merge(old: dict[str, Any], new: Mapping[str, Any], path: str = "") -> dict[str, Any]:
-    if path in ONE and "name" in new and new["name"] != old.get("name"):
-        # Another component keeps only the options that it also has.
-        fields = vars(registry().find(ONE[path], new["name"]).cls)["__pydantic_fields__"]
-        old = {key: value for key, value in old.items() if key in fields and key not in ("bounds", "rate")}
-        old |= {"learn": [name for name in old["learn"] if name in fields]} if "learn" in old else {}
-    merged = dict(old)
+    merged = _surviving(old, new, path)
     for key, value in new.items():
-        whole = path in ("scenario.initial", "scenario.left", "scenario.right") and isinstance(value, dict)
-        whole = whole and not value.keys() <= (old[key].keys() if isinstance(old.get(key), dict) else set())
-        if isinstance(value, Mapping) and isinstance(old.get(key), dict) and not whole:
-            value = _merge(old[key], value, f"{path}.{key}".lstrip("."))
-        merged[key] = value
+        tables = isinstance(value, Mapping) and isinstance(merged.get(key), dict)
+        merged[key] = _merge(merged[key], value, f"{path}.{key}".lstrip(".")) if tables else value
     return merged
+
+
+def _surviving(old: dict[str, Any], new: Mapping[str, Any], path: str) -> dict[str, Any]:
+    """The keys of a table that still mean something after a change to it."""
+    if path in ONE and new.get("name", old.get("name")) != old.get("name"):
+        # Another component keeps the options that it also has, apart from those tuned to the old one.
+        fields = vars(registry().find(ONE[path], new["name"]).cls)["__pydantic_fields__"]
+        kept = {key: value for key, value in old.items() if key in fields and key not in ("bounds", "rate")}
+        return kept | ({"learn": [name for name in kept["learn"] if name in fields]} if "learn" in kept else {})
+    if path.rpartition(".")[0] in PROFILES and profile_form(dict(new), profile_form(old)) != profile_form(old):
+        return {}
+    return dict(old)
 
 
 def _validate(raw: dict[str, Any]) -> Recipe:

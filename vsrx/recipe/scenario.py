@@ -76,13 +76,14 @@ class RandomPieces(Settings):
     """Breaks lie on multiples of this."""
 
 
-def _form(value: Any) -> str:
+def profile_form(value: Any, otherwise: str = "Pieces") -> str:
+    """Which kind of profile a value is, by the key that only that kind has."""
     if isinstance(value, BaseModel):
         return type(value).__name__
     if not isinstance(value, dict):
         return "number"
-    marks = {"at": "Knots", "profile": "Wave", "jumps": "RandomPieces"}
-    return next((form for key, form in marks.items() if key in value), "Pieces")
+    marks = {"breaks": "Pieces", "at": "Knots", "profile": "Wave", "jumps": "RandomPieces"}
+    return next((form for key, form in marks.items() if key in value), otherwise)
 
 
 Profile = Annotated[
@@ -91,7 +92,7 @@ Profile = Annotated[
     | Annotated[Knots, Tag("Knots")]
     | Annotated[Wave, Tag("Wave")]
     | Annotated[RandomPieces, Tag("RandomPieces")],
-    Discriminator(_form),
+    Discriminator(profile_form),
 ]
 Count = Annotated[int, Field(ge=0, le=limits.CELLS)]
 

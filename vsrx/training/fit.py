@@ -34,6 +34,7 @@ class Fit:
         self.seconds = 0.0  # spent on them
         self.multipliers = like.new_full((self.stacks,), train.physics_weight)  # lambda
         self.stopping: str | None = None  # why training will end after this step
+        self.vetoed = False  # whether a hook has overruled that
         self.logged: dict[str, Tensor | float] = {}
         self.events: list[dict[str, Any]] = []
 
@@ -43,9 +44,7 @@ class Fit:
         self.network.scale.copy_(problem.scale)
         self.learned = Learned(problem.flux, like)
         self.operator: Operator = build("residual", recipe.residual).bind(problem)
-        self.anchors = self.sample(
-            train.points, self.rng("anchors")
-        )  # (N, 2); the first `train.points` are the domain's
+        self.anchors = self.sample(train.points, self.rng("anchors"))  # (N, 2); added ones follow the domain's
 
         viscosities = schedule(recipe.viscosity, recipe.network.blocks)
         reshaped = any(type(c).viscosity is not Curriculum.viscosity for c in curricula.values())
@@ -132,8 +131,6 @@ class Fit:
         self.logged[name] = value.detach().clone() if isinstance(value, Tensor) else float(value)
 
     # For the loop
-
-    vetoed = False
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A generator that depends only on the seed, the step and its purpose, so there is nothing to save."""

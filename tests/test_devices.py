@@ -1,0 +1,61 @@
+"""What a GPU needs of a step, checked without one."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import vsrx
+from vsrx.recipe.loading import shipped
+from vsrx.runs import fitting
+from vsrx.runs.train import load_case
+from vsrx.training.loop import Loop
+
+RECIPES = ["lwr", "road", *(name for name in shipped() if name.startswith("fluxes/"))]
+SMALL = {
+    "network": {"base": [6], "block": [6], "blocks": 1},
+    "train": {"points": 64, "batch": 32, "data_batch": 16, "resample_every": 4, "dual_every": 1, "compile": False},
+    "curricula": {"rar": {"candidates": 40, "add": 5}, "primal-dual": True, "causality": {"unlock": False}},
+    "scenario": {"cells": 40, "grid": [5, 5], "sensors": {"times": 60}},
+}
+RESIDUALS = [{"name": "strong"}, {"name": "scheme", "cells": 32}]
+
+
+def started(folder, name, residual, **changes):
+    case = load_case(vsrx.load_recipe(name, SMALL | {"residual": residual} | changes), [])
+    recipe = fitting.calibrated(case.recipe, case.observations)
+    guide = fitting.guide_in(folder, recipe, case.observations, case.domain)
+    loop = Loop(fitting.prepare(recipe, case.observations, case.domain, folder, guide=guide))
+    loop.begin()
+    loop.advance()
+    return loop
+
+
+class Operations(TorchDispatchMode):
+    """Records the operations that would make the host wait for a device."""
+
+    def __init__(self):
+        super().__init__()
+        self.waiting = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        masked = "index" in operation.__name__ and any(
+            getattr(a, "dtype", None) == torch.bool for a in torch.utils._pytree.tree_leaves(args[1:])
+        )
+        unsized = torch.Tag.dynamic_output_shape in operation.tags and operation is not torch.ops.aten.index.Tensor
+        if masked or unsized or torch.Tag.data_dependent_output in operation.tags:
+            self.waiting.append(operation)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("residual", RESIDUALS, ids=lambda table: table["name"])
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_step_never_waits_and_makes_its_tensors_on_the_training_device(tmp_path, name, residual):
+    loop = started(tmp_path, name, residual, **{"train.device": "cpu"})
+    with Operations() as operations:
+        loop.advance()
+    assert not operations.waiting
+
+    with torch.device("meta"):  # a tensor made with no device of its own now clashes with the rest, as on a GPU
+        for _ in range(3):  # through a resampling
+            loop.advance()
+    assert loop.fit.last.loss.isfinite()
