@@ -51,6 +51,7 @@ def test_viscosity_follows_equation_5():
     assert schedule(Viscosity(initial=0.1), 3) == pytest.approx([0.1, 0.0423, 0.0184, 0], abs=5e-5)
     assert schedule(Viscosity(initial=0.1, power=2), 2) == pytest.approx([0.1, 0.075, 0])
     assert schedule(Viscosity(initial=0.1, final=0.02), 0) == [0.02]
+    assert [schedule(Viscosity(), 1, viscous) for viscous in (False, True)] == [[0.012, 0], [0, 0]]
 
 
 def test_the_paper_loss_and_its_gradient_match_nested_autograd(tmp_path):
@@ -59,6 +60,7 @@ def test_the_paper_loss_and_its_gradient_match_nested_autograd(tmp_path):
         "domain.t": [0, 2],
         "flux.free_speed": 1.5,
         "viscosity.initial": 0.1,
+        "residual.steep": 0,
         "train": {
             "dtype": "float64",
             "scaled": False,
@@ -127,3 +129,17 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_does_not():
             optimiser.step()
         left[name] = (weights.detach() - target).norm() / target.norm()
     assert left["soap"] < 0.05 < 0.3 < left["adam"]
+
+
+@given(st.floats(1e-3, 1), st.floats(1e-4, 1))
+def test_a_hubers_corner_leaves_its_far_slope_alone(delta, corner):
+    near, far = torch.tensor([corner / 1e3, 1e4], dtype=torch.float64, requires_grad=True)
+    assert float(huber(near, delta, corner).detach()) == pytest.approx(delta / corner * (corner / 1e3) ** 2, 1e-3)
+    assert float(torch.autograd.grad(huber(far, delta, corner), far)[0]) == pytest.approx(2 * delta, 1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 255, 256, 600])
+def test_points_answer_the_same_in_any_company(count):
+    network = vsrx.StackedNetwork(vsrx.Domain((0, 1), (0, 1)), 2).double()
+    points = torch.rand(700, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert_close(network.jets(points[:count], [4] * 4)[-1], [d[:count] for d in network.jets(points, [4] * 4)[-1]])

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vsrx
+from vsrx.physics.balance import _odds
 from vsrx.physics.scheme import Scheme
 from vsrx.physics.simulation import Simulation
 from vsrx.recipe.loading import build, shipped
@@ -203,3 +204,17 @@ def test_the_same_problem_in_other_units_trains_the_same():
     assert scaled.metrics["truth"]["density"]["rel_l2"] == pytest.approx(
         plain.metrics["truth"]["density"]["rel_l2"], 1e-3
     )
+
+
+def test_the_data_costs_corner_follows_the_noise(tmp_path):
+    flat = {"scenario.initial.density": 0.5, "scenario.sensors": {"detectors": 5, "noise": 0.02}, "train.steps": 100}
+    loop = tiny_loop(tmp_path, set=flat)
+    loop.run()
+    corner = loop.fit._step.loss.data_corner * loop.fit.problem.sizes
+    assert float(corner) == pytest.approx(0.6745 * 0.02, rel=0.2)  # the median size of a normal error
+
+
+def test_fine_cells_are_drawn_mostly_at_a_shock_and_never_not_at_all():
+    odds = _odds((torch.arange(64) > 20).float()[None, :, None], 4)[0]
+    assert torch.allclose(odds.sum(-1), torch.ones(4)) and odds.min() > 0.01
+    assert odds[1, 3:7].sum() > 0.8 and torch.allclose(odds[3], torch.tensor(1 / 16))

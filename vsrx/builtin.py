@@ -24,10 +24,14 @@ class Strong(Residual):
 
     gives: ClassVar = ("viscosity gradient",)
 
+    steep: NonNegativeFloat = 10.0
+    """In a front steeper than this, in ranges of the state per length of the domain, the residual is divided by the
+    slope. It then measures the error in the front's speed, and does not drown the rest. 0 is the paper's residual."""
+
     def bind(self, problem: Problem) -> Operator:
         from vsrx.physics.strong import StrongResidual
 
-        return StrongResidual(problem)
+        return StrongResidual(problem, self.steep)
 
 
 class Scheme(Residual):
@@ -36,13 +40,13 @@ class Scheme(Residual):
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] = 2000
     """Cells at the end of training. A horizon that waves cross many times gets fewer."""
     slices: Annotated[int, Field(ge=2, le=64)] = 2
-    """The fewest time slices, where sensors give the initial state and both ends. Otherwise six times as many."""
+    """The fewest time slices, where sensors give the initial state and both ends. Otherwise 4 to 6 times as many."""
     blur: NonNegativeFloat = 0.004
     """Half-width of the last stack's window at the start, as a share of the domain. It shrinks to nothing, since a
     shock that is sharp too early has no gradient left to move by."""
     balance: NonNegativeFloat = 25.0
     """Weight of the window means, which carry information back in time and to learned parameters."""
-    variation: NonNegativeFloat = 0.005
+    variation: NonNegativeFloat = 0.003
     """Weight of the slices' total variation, which keeps what no sensor sees plain. It fades as sensors get denser."""
 
     def bind(self, problem: Problem) -> Operator:

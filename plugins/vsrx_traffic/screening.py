@@ -61,9 +61,8 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
 
 
 def _mask(table: vsrx.Table, rows: pd.DataFrame) -> None:
-    imputed = rows["imputed"].astype("str").str.lower().isin(["1", "true", "yes", "y"]) & rows[MEASURES].notna().any(
-        axis=1
-    )
+    marked = rows["imputed"].astype("str").str.lower().isin(["1", "true", "yes", "y"])
+    imputed = marked & rows[MEASURES].notna().any(axis=1)
     table.count("marked as imputed", imputed.sum())
     rows.loc[imputed, MEASURES] = np.nan
 

@@ -63,9 +63,9 @@ def _open(folder: Path, plugins: list[Path] | None) -> Any:
     run = Run(folder)
     run.model(0, 0)
     notes = [f"{name} trained this run, and is not installed" for name in run.missing_plugins()]
-    for note in notes + ["this run has not finished; it answers from its last checkpoint"] * (
-        not run.manifest.finished
-    ):
+    if not run.manifest.finished:
+        notes.append("this run has not finished; it answers from its last checkpoint")
+    for note in notes:
         _say(f"note: {note}", err=True)
     return run
 

@@ -20,13 +20,13 @@ from vsrx.physics.flux import Flux
 from vsrx.physics.operator import huber
 from vsrx.physics.slabs import Slabs, centres, grid, last_stack
 
-CELLS = 250
 MOST_SUBSTEPS = 18
 WINDOWS = (3, 9)  # in coarse cells
+EVEN_SHARE = 0.2  # of the draws of fine cells
 
 
-def coarse_cells(slabs: Slabs) -> int:
-    cells = CELLS
+def coarse_cells(slabs: Slabs, cells: int) -> int:
+    """As many of `cells` as can cross a slab in a few substeps."""
     while cells > 10 and slabs.substeps(cells) > MOST_SUBSTEPS:
         cells = int(0.95 * cells)
     return cells
@@ -45,7 +45,8 @@ def linearise(
 
     start = pooled(network.state(frames[:, 0]))
     defect = pooled(old[-count:] - network.state(frames[:, -1])) + _coarse(flux, slabs, start, outside)
-    return {"times": times, "old": old, "start": start, "defect": defect, "substeps": substeps}
+    odds = _odds(old / network.scale, cells)
+    return {"times": times, "old": old, "odds": odds, "start": start, "defect": defect, "substeps": substeps}
 
 
 def losses(
@@ -54,12 +55,13 @@ def losses(
     """The penalty on window means of the mismatch, and the slices' total variation."""
     times, old, (count, cells, _) = base["times"], base["old"], base["start"].shape
     # One fine cell stands for each coarse one. Only the change since the solve is sampled, so the noise dies away.
-    per_cell = old.shape[1] // cells
-    phase = torch.randint(per_cell, (len(times), 1), generator=generator, device=times.device)
-    sampled = torch.arange(cells, device=times.device) * per_cell + phase
+    odds, per_cell = base["odds"], old.shape[1] // cells
+    draw = torch.rand(len(times), 1, 1, generator=generator, dtype=odds.dtype, device=odds.device)
+    within = (odds.cumsum(-1)[..., :-1] < draw).sum(-1)
+    sampled = torch.arange(cells, device=times.device) * per_cell + within
     points = grid(times, (sampled.to(times) + 0.5) / old.shape[1])
     u, outside = last_stack(network, points, slabs.ghost_points(base["substeps"]))
-    change = u - old.take_along_dim(sampled[..., None], 1)
+    change = (u - old.take_along_dim(sampled[..., None], 1)) / (per_cell * odds.take_along_dim(within[..., None], -1))
 
     moved = change[:count]
     if slabs.traces.initial:
@@ -69,6 +71,17 @@ def losses(
     means = torch.stack([torch.nn.functional.avg_pool1d(mismatch, w, 1, w // 2) for w in WINDOWS])
     variation = huber(u.diff(dim=1) / network.scale, 0.002).mean() / 0.004
     return huber(means, 0.02).mean(), variation
+
+
+def _odds(u: Tensor, cells: int) -> Tensor:
+    """The odds that each fine cell stands for its coarse one, (slices, cells, fine cells in each).
+
+    A shock that moves changes only the fine cells that it crosses. Drawing those mostly takes out a noise that would
+    hold it in place.
+    """
+    jumps = torch.nn.functional.pad(u.diff(dim=1).norm(dim=-1), (2, 2))
+    steepness = (torch.nn.functional.avg_pool1d(jumps, 4, 1) + 0.003).unflatten(1, (cells, -1))
+    return EVEN_SHARE / steepness.shape[-1] + (1 - EVEN_SHARE) * steepness / steepness.sum(-1, keepdim=True)
 
 
 def _coarse(flux: Flux, slabs: Slabs, u: Tensor, outside: Tensor) -> Tensor:

@@ -22,14 +22,18 @@ from vsrx.physics.slabs import Slabs, centres, grid, last_stack
 from vsrx.physics.traces import Traces
 from vsrx.problem.problem import Problem
 
-REACH = 0.3  # the share of the domain that the fastest wave crosses in a slab, at most
+REACH = 0.4  # the share of the domain that the fastest wave crosses in a slab, at most
 MOST_SLICES = 16  # unless the recipe asks for more
 WORK = 2.0  # cell updates in one solve, in units of cells squared
 BLUR_ENDS = 0.9  # of training
 WIDE_GAP = 0.09  # of the domain
+COARSE_CELLS = 250  # for gradients
 FRAMES = 48  # moments kept of each slab
 TRACE_WEIGHT = 0.01  # a reading on a trace already acts through the scheme; more only adds noise to the gradient
-POINTWISE_WEIGHT = 0.3  # where the field is not decided, a lagged target mostly holds the network back
+DECIDED_CORNER = 5e-4  # a decided field is exact, so even slight departures from it are errors
+# Where the field is open, a lagged target holds shocks back while they move into place, and sharpens them after.
+# Its weight rises between these shares of training, from the first value to the second.
+RISE, POINTWISE_WEIGHTS = (0.3, 0.8), (0.3, 6.0)
 
 
 class SchemeResidual(Operator):
@@ -38,12 +42,14 @@ class SchemeResidual(Operator):
         self.options, self.traces = options, Traces(problem)
         self.decided = self.traces.decide_everything and not problem.flux.learn
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.decided else 0.3
-        # The narrower the gaps between sensors, the less there is to keep plain.
+        self.corner = DECIDED_CORNER if self.decided else None
+        # The wider the gaps between sensors, the more there is to keep plain, and the less detail to carry back in time.
         places = np.unique([0, 1, *problem.points[~self.traces.used, 0].tolist()])
-        self.variation = options.variation * min(1.0, float(np.square(np.diff(places)).sum()) / WIDE_GAP) ** 2
+        sparsity = min(1.0, float(np.square(np.diff(places)).sum()) / WIDE_GAP) ** 2
+        self.variation, self.coarse = options.variation * sparsity, round(COARSE_CELLS / (1 + sparsity))
         crossings = problem.speed * problem.domain.duration / problem.domain.length
         wanted = math.ceil(crossings / REACH)
-        self.slices = max(options.slices * (1 if self.decided else 6), min(wanted, MOST_SLICES))
+        self.slices = max(options.slices * (1 if self.decided else round(6 - 2 * sparsity)), min(wanted, MOST_SLICES))
         # On a long horizon the slabs cover only a part of it, and another part at each resampling.
         self.longest = REACH / crossings if wanted > self.slices else None
 
@@ -55,7 +61,7 @@ class SchemeResidual(Operator):
         spans = marks.diff().clamp(max=self.longest or 1)
         slabs = Slabs(self.problem, self.traces, marks[:-1], spans, float(spans.max()), 0.0)
         slabs = replace(slabs, speed=self._speed(network, law, slabs))
-        coarse = None if self.decided else balance.coarse_cells(slabs)
+        coarse = None if self.decided else balance.coarse_cells(slabs, self.coarse)
         cells = self._cells(slabs, progress, coarse or 1, rng)
         stride = math.ceil(slabs.substeps(cells) / FRAMES)
         substeps = stride * math.ceil(slabs.substeps(cells) / stride)
@@ -73,6 +79,7 @@ class SchemeResidual(Operator):
         self.state = {"marks": marks, "spans": spans, "frames": frames, "sound": sound.to(frames), "speed": slabs.speed}
         self.state["blur"] = self.options.blur * max(0.0, 1 - progress / BLUR_ENDS)
         if coarse:
+            self.state["pointwise"] = math.exp(np.interp(progress, RISE, np.log(POINTWISE_WEIGHTS)))
             self.state["balance"] = balance.linearise(network, flux, slabs, frames, coarse, self.longest is None)
 
     def place(self, anchors: Tensor, law: Law) -> Tensor:
@@ -93,7 +100,7 @@ class SchemeResidual(Operator):
 
         lag, weight = frame.to(x) / last, self.state["sound"][slab]
         if not self.decided:  # just after its slice, a target is only the network's own past
-            weight = weight * (3 * POINTWISE_WEIGHT) * lag**2
+            weight = weight * (3 * self.state["pointwise"]) * lag**2
         place = torch.stack([(cell.to(x) + 0.5) / cells, marks[slab] + lag * spans[slab], weight], -1)
         return torch.cat([place, targets.transpose(0, 1).flatten(1)], -1)
 
@@ -136,7 +143,7 @@ class SchemeResidual(Operator):
 
     def _cells(self, slabs: Slabs, progress: float, multiple: int, rng: np.random.Generator) -> int:
         """Finer as training goes on, never the same grid twice, and within a fixed amount of work."""
-        cells = self.options.cells * min(1.0, 0.3 + progress) * rng.uniform(0.95, 1) * (1 if self.decided else 0.6)
+        cells = self.options.cells * min(1.0, 0.3 + progress) * rng.uniform(0.95, 1)
         budget = WORK * cells**2
         while cells > 16 and len(slabs.spans) * cells * slabs.substeps(int(cells)) > budget:
             cells *= 0.95

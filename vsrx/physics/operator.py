@@ -21,9 +21,13 @@ class Law:
     viscous: int  # from this stack on, that is known to be zero
 
 
-def huber(error: Tensor, delta: float) -> Tensor:
-    """error^2 near zero and linear beyond `delta`, so that a shock slightly out of place is not smeared to hide it."""
-    return 2 * delta * ((error * error + delta**2).sqrt() - delta) if delta else error * error
+def huber(error: Tensor, delta: float, corner: Tensor | float | None = None) -> Tensor:
+    """error^2 near zero and linear beyond `delta`, so that a shock slightly out of place is not smeared to hide it.
+
+    With a `corner`, the cost turns linear there instead, and has the same slope beyond it.
+    """
+    corner = delta if corner is None else corner
+    return 2 * delta * ((error * error + corner**2).sqrt() - corner) if delta else error * error
 
 
 def admitted(flux: Flux, u: Tensor) -> Tensor:
@@ -35,6 +39,7 @@ class Operator:
     """Only `__call__` must be written. It runs inside the step, which may be compiled; the rest runs between steps."""
 
     cost = 1  # network passes per anchor, roughly
+    corner: float | None = None  # the size of residual at which its cost turns linear, if not `train.huber`
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

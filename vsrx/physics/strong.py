@@ -5,10 +5,15 @@ from torch import Tensor
 
 from vsrx.network.stacked import StackedNetwork
 from vsrx.physics.operator import Law, Operator, admitted
+from vsrx.problem.problem import Problem
 
 
 class StrongResidual(Operator):
-    cost = 4
+    cost = 3
+
+    def __init__(self, problem: Problem, steep: float) -> None:
+        super().__init__(problem)
+        self.steep = steep
 
     def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:
         problem, flux, anchors = self.problem, law.flux, rows[:, :2]
@@ -28,4 +33,6 @@ class StrongResidual(Operator):
             z_xx = torch.stack([jet[3] if len(jet) == 4 else torch.zeros_like(jet[0]) for jet in jets])
             gamma = flux.viscosity + problem.viscosity_unit * law.viscosity[: network.active, None, None]
             residual = residual - gamma / domain.length**2 * z_xx
+        if self.steep:
+            residual = residual * (1 + (z_x.detach() / self.steep).square().sum(-1, keepdim=True)).rsqrt()
         return residual * problem.tick

@@ -41,8 +41,8 @@ class Network(Settings):
 class Viscosity(Settings):
     """The vanishing viscosity (eq. 5), in units of the domain's length times its fastest observed wave speed."""
 
-    initial: NonNegativeFloat = 0.012
-    """Of the first stack."""
+    initial: NonNegativeFloat | None = None
+    """Of the first stack. By default 0.012, or none if the flux has viscosity of its own."""
     final: NonNegativeFloat = 0.0
     """Of the last stack."""
     power: PositiveFloat = 0.5
@@ -70,7 +70,7 @@ class Train(Settings):
     """Steps between resamplings."""
     dual_every: PositiveInt = 10
     """Steps between dual steps."""
-    data_weight: NonNegativeFloat = 10.0
+    data_weight: NonNegativeFloat = 6.0
     """Weight of the data loss."""
     physics_weight: NonNegativeFloat = 1.0
     """Each stack's multiplier, unless a curriculum sets it."""
@@ -82,7 +82,10 @@ class Train(Settings):
     """Weight of the mean squared departure from the guide."""
     huber: NonNegativeFloat = 0.01
     """Errors larger than this cost linearly; 0 squares them all."""
-    focus: float = Field(default=0.5, ge=0, lt=1)
+    data_corner: PositiveFloat | None = None
+    """Where a misfit's cost turns linear, at the slope that `huber` sets. By default it follows the median misfit, so
+    that exact readings are met closely and noisy ones are averaged."""
+    focus: float = Field(default=0.1, ge=0, lt=1)
     """Share of each data batch that is drawn by misfit."""
     warmup: int = Field(default=100, ge=0)
     """Steps over which the learning rate rises."""

@@ -87,12 +87,8 @@ def guide_in(folder: Path, recipe: Recipe, observations: Observations, domain: D
         return None
     if not (folder / GUIDE).exists():
         estimator: Estimator = build("estimator", recipe.guide)
-        t, x = (
-            np.linspace(*span, n)
-            for span, n in zip(
-                (domain.t, domain.x), grid_shape(estimator, observations, domain, GUIDE_NODES), strict=True
-            )
-        )
+        times, places = grid_shape(estimator, observations, domain, GUIDE_NODES)
+        t, x = np.linspace(*domain.t, times), np.linspace(*domain.x, places)
         estimate = estimator.fit(observations)(t.repeat(len(x)), np.tile(x, len(t)))
         values = {name: torch.tensor(v).view(len(t), len(x)) for name, v in estimate.items()}
         flux: Flux = build("flux", recipe.flux).on(torch.zeros((), dtype=torch.float64))

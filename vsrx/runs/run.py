@@ -27,13 +27,11 @@ if TYPE_CHECKING:
 
     from vsrx.results.truth import Truth, TruthLike
 
-OBSERVATIONS, METRICS, TRUTH, FIELD, REPORT = (
-    "observations.parquet",
-    "metrics.json",
-    "truth.nc",
-    "field.nc",
-    "report.html",
-)
+OBSERVATIONS = "observations.parquet"
+METRICS = "metrics.json"
+TRUTH = "truth.nc"
+FIELD = "field.nc"
+REPORT = "report.html"
 
 
 class Run:
@@ -109,9 +107,8 @@ class Run:
         times, places = self.axes()
         first = self.frame.moments(times[0])[0] if self.frame.dated else times[0] / self.frame.factor("t")
         if t is not None:
-            times = next(points.read(self, pd.DataFrame({"t": t, "x": places[0] / self.frame.factor("x")})))[
-                "t"
-            ].to_numpy()
+            along = pd.DataFrame({"t": t, "x": places[0] / self.frame.factor("x")})
+            times = next(points.read(self, along))["t"].to_numpy()
         if x is not None:
             places = next(points.read(self, pd.DataFrame({"t": first, "x": np.asarray(x)})))["x"].to_numpy()
         return self.on_grid(self.grid(times, places, stack), times, places)

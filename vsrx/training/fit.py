@@ -46,7 +46,7 @@ class Fit:
         self.operator: Operator = build("residual", recipe.residual).bind(problem)
         self.anchors = self.sample(train.points, self.rng("anchors"))  # (N, 2); added ones follow the domain's
 
-        viscosities = schedule(recipe.viscosity, recipe.network.blocks)
+        viscosities = schedule(recipe.viscosity, recipe.network.blocks, problem.flux.viscosity > 0)
         reshaped = any(type(c).viscosity is not Curriculum.viscosity for c in curricula.values())
         self._schedule, self._viscous = like.new_tensor(viscosities), sum(reshaped or v > 0 for v in viscosities)
         self._step = Step(Loss(self.network, self.operator, train, list(curricula.values())), train)
@@ -202,6 +202,7 @@ class Fit:
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
             "operator": self.operator.state,
             "odds": self._step.odds,
+            "data corner": self._step.loss.data_corner,
             "rows": self.rows(),
             "last": last,
             "curricula": {
@@ -224,6 +225,7 @@ class Fit:
         for name, raw in self.learned.raw.items():
             raw.copy_(saved["learned"][name])
         self.operator.state, self._step.odds = saved["operator"], saved["odds"]
+        self._step.loss.data_corner.copy_(saved["data corner"])
         self._placed = self.anchors, self.anchors._version, saved["rows"]
         if last := saved["last"]:
             self.last = Outcome(**last | {"batch": Batch(**last["batch"])})

@@ -25,6 +25,7 @@ class Loss:
         self.network, self.operator, self.problem, self.curricula = network, operator, operator.problem, list(curricula)
         self.delta, self.early, self.data_weight = settings.huber, settings.early_weight, settings.data_weight
         self.alpha_penalty, self.tether = settings.alpha_penalty, settings.tether if self.problem.guide else 0
+        self.data_corner = self.problem.like.new_tensor(settings.data_corner or settings.huber)
 
     def over_stacks(self, losses: Tensor) -> Tensor:
         return (self.early * losses[:-1].sum() + losses[-1]) / len(losses)
@@ -32,7 +33,7 @@ class Loss:
     def stack_physics(self, law: Law, rows: Tensor, index: Tensor, share: Tensor) -> tuple[Tensor, Batch]:
         """Each stack's weighted physics loss. `share` (N,) is each anchor's part of the whole step's mean."""
         batch = Batch(rows[:, :2], index, self.operator(self.network, law, rows))
-        costs = huber(batch.residuals, self.delta).mean(-1)
+        costs = huber(batch.residuals, self.delta, self.operator.corner).mean(-1)
         for curriculum in self.curricula:
             weights = curriculum.weigh_residuals(batch)
             costs = costs if weights is None else costs * weights
@@ -64,7 +65,7 @@ class Loss:
     def data(self, flux: Flux, index: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
         """The data loss with the penalty on the gains, and each stack's data loss."""
         misfits = self.misfits(flux, index)
-        costs = huber(misfits, self.delta).mean(-1)
+        costs = huber(misfits, self.delta, self.data_corner).mean(-1)
         for curriculum in self.curricula:
             weights = curriculum.weigh_data(self.problem.points[index], misfits)
             costs = costs if weights is None else costs * weights

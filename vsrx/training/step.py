@@ -15,6 +15,7 @@ from vsrx.training.loss import Loss, Terms
 
 CPU_CHUNK = 2048  # anchors whose activations stay in the cache
 GPU_CHUNK = 65_536
+LEAST_CORNER = 3e-4
 # Compiling takes about half a minute. These are the multiply-adds on a CPU, and the steps on a GPU, that repay it.
 CPU_WORTH_COMPILING, GPU_WORTH_COMPILING = 1e12, 1000
 
@@ -75,12 +76,16 @@ class Step:
 
     @torch.no_grad()
     def refocus(self, law: Law) -> None:
-        """Draw readings more often where the last stack misses them."""
+        """Draw readings more often where the last stack misses them, and fit the data cost's corner to their noise."""
         weights, focus = self.loss.operator.reading_weights, self.settings.focus
-        if focus and self._sampling:
-            index = torch.arange(len(weights), device=weights.device)
-            errors = torch.cat([self.loss.misfits(law.flux, part)[-1].norm(dim=-1) for part in index.split(4096)])
-            self.odds = weights * (1 - focus + focus * errors / (errors.mean() + 1e-30))
+        following = self.settings.huber and not self.settings.data_corner
+        if not (focus or following):
+            return
+        index = torch.arange(len(weights), device=weights.device)
+        errors = torch.cat([self.loss.misfits(law.flux, part)[-1].norm(dim=-1) for part in index.split(4096)])
+        self.odds = weights * (1 - focus + focus * errors / (errors.mean() + 1e-30))
+        if following:
+            self.loss.data_corner.copy_(errors.median().clamp(min=LEAST_CORNER))
 
     @property
     def _sampling(self) -> bool:
