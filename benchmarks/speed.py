@@ -108,9 +108,9 @@ def command(*arguments: object) -> tuple[float, float]:
 def commands() -> None:
     """Whole commands, from a cold start (Linux)."""
     run = vsrx.train("lwr", out=SCRATCH / "run", set={"train.steps": 1}, report=False)
-    points = torch.rand(10**6, 2)
+    points, networks = torch.rand(10**6, 2), [run.model(0, m).network for m in range(run.manifest.members)]
     with torch.no_grad():
-        forward = timed(lambda: [run.model(0, 0).network.stacks(part) for part in points.split(4096)])
+        forward = timed(lambda: [network.stacks(part) for network in networks for part in points.split(4096)])
     rows = pd.DataFrame(points.numpy() * [5, 2], columns=["x", "t"]).to_csv(
         index=False, header=False, float_format="%.6f"
     )
@@ -165,6 +165,10 @@ def sizes() -> None:
         record = pd.concat([table.assign(**{"t [min]": table["t [min]"] + 45 * k}) for k in range(times)])
         return timed(lambda: vsrx.train("road", record, out=SCRATCH / f"road-{times}"))
 
+    def system(times: int) -> float:
+        changes = {"train.steps": 200, "domain.t": [0, 0.2 * times]}
+        return timed(lambda: vsrx.train("fluxes/sod", out=SCRATCH / f"sod-{times}", set=changes, report=False))
+
     work: dict[str, Callable[[int], float]] = {
         "inspect 96,000 lane readings": reading,
         "simulate lwr, 401 x 500": lambda times: timed(
@@ -174,6 +178,7 @@ def sizes() -> None:
             lambda: vsrx.simulate("fluxes/burgers", set={"domain.t": [0, 0.5 * times]})
         ),
         "report of lwr": report,
+        "200 steps of Sod's tube to t = 0.2": system,
         "train road, 810 readings": road,
     }
     for name, measure in work.items():

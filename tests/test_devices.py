@@ -59,3 +59,18 @@ def test_a_step_never_waits_and_makes_its_tensors_on_the_training_device(tmp_pat
         for _ in range(3):  # through a resampling
             loop.advance()
     assert loop.fit.last.loss.isfinite()
+
+
+@pytest.mark.parametrize("name", ["fluxes/dam-break", "fluxes/viscous-burgers", "fluxes/triangular"])
+def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_path, name):
+    torch.compiler.reset()
+    fit = started(tmp_path, name, {"name": "scheme", "cells": 128}, **{"train.steps": 12, "train.redraw": False}).fit
+    fit.refresh()
+    expected = fit.operator.state["frames"]
+    fit.operator.accelerate(lambda function: torch.compile(function, dynamic=True, backend="aot_eager"))
+    fit.refresh()
+    torch.testing.assert_close(fit.operator.state["frames"], expected)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for _ in range(3):
+            fit.descend()
+            fit.refresh()

@@ -30,12 +30,11 @@ def stepped(folder, residual="strong", **train):
     return loop.fit
 
 
-@pytest.mark.parametrize(
-    ("device", "residual"), [("cpu", "strong"), *(pytest.param("cuda", r, marks=gpu) for r in ("strong", "scheme"))]
-)
+@pytest.mark.parametrize("residual", ["strong", "scheme"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
 def test_compiled_and_eager_steps_agree(tmp_path, device, residual):
     eager, compiled = (stepped(tmp_path / str(on), residual, compile=on, device=device) for on in (False, True))
-    assert compiled._step.compiled
+    assert compiled._step._physics.fast and compiled._step._data.fast
     assert_close(compiled.network.state_dict(), eager.network.state_dict(), rtol=1e-6, atol=1e-8)
 
 
@@ -51,7 +50,8 @@ def test_the_loss_compiles_as_one_graph(tmp_path, residual):
 def test_without_a_compiler_the_step_runs_uncompiled(tmp_path):
     torch.compiler.reset()
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
-        assert not stepped(tmp_path, compile=True, device="cpu")._step.compiled
+        fit = stepped(tmp_path, "scheme", compile=True, device="cpu")
+    assert fit.step == 12 and not (fit._step._physics.fast or fit.operator.advance.fast)
 
 
 def test_only_a_long_run_compiles(tmp_path):

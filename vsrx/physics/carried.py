@@ -7,7 +7,9 @@ Earlier stacks are held to window means of the field, as wide as their viscosity
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +17,8 @@ from torch import Tensor
 
 from vsrx.builtin import Scheme
 from vsrx.network.stacked import StackedNetwork
-from vsrx.physics import balance
+from vsrx.physics import balance, scheme
 from vsrx.physics.operator import Law, Operator
-from vsrx.physics.scheme import fastest_between
 from vsrx.physics.slabs import Slabs, centres, grid, last_stack
 from vsrx.physics.traces import Traces
 from vsrx.problem.problem import Problem
@@ -42,6 +43,7 @@ class SchemeResidual(Operator):
         self.options, self.traces = options, Traces(problem)
         self.decided = self.traces.decide_everything and not problem.flux.learn
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.decided else 0.3
+        self.advance: Callable[..., Tensor] = scheme.Scheme.advance
         self.corner = DECIDED_CORNER if self.decided else None
         # The wider the gaps between sensors, the more there is to keep plain, and the less detail to carry back in time.
         places = np.unique([0, 1, *problem.points[~self.traces.used, 0].tolist()])
@@ -52,6 +54,9 @@ class SchemeResidual(Operator):
         self.slices = max(options.slices * (1 if self.decided else round(6 - 2 * sparsity)), min(wanted, MOST_SLICES))
         # On a long horizon the slabs cover only a part of it, and another part at each resampling.
         self.longest = REACH / crossings if wanted > self.slices else None
+
+    def accelerate(self, compiled: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        self.advance = compiled(self.advance)
 
     @torch.no_grad()
     def refresh(
@@ -71,7 +76,8 @@ class SchemeResidual(Operator):
         u = slabs.tame(flux, u)
         if self.traces.initial:
             u[0] = self.traces.initial(flux, centres(16 * cells, x)).view(cells, 16, -1).mean(1)
-        carried = slabs.carry(flux, u, slabs.ghosts(flux, slabs.tame(flux, outside)), substeps, second_order=True)
+        ghosts = slabs.ghosts(flux, slabs.tame(flux, outside))
+        carried = replace(slabs, advance=self.advance).carry(flux, u, ghosts, substeps, second_order=True)
         frames = torch.stack([u, *(state for k, state in enumerate(carried, 1) if k % stride == 0)], 1)
         frames = (frames - network.centre) / network.scale
         sound = frames.abs().amax((1, 2, 3)) < 1e3  # false for NaN too
@@ -133,10 +139,10 @@ class SchemeResidual(Operator):
     def _speed(self, network: StackedNetwork, law: Law, slabs: Slabs) -> float:
         """A bound on the wave speeds of the coming solve, under the flux's parameters as they now are."""
         problem, flux = self.problem, law.flux
-        seen = max(fastest_between(flux, *problem.seen), 1e-3 * problem.speed)
+        seen = max(scheme.fastest_between(flux, *problem.seen), 1e-3 * problem.speed)
         points = grid(centres(64, slabs.spans), centres(128, slabs.spans))
         (u,) = last_stack(network, points)
-        now = fastest_between(flux, flux.admit(u), problem.domain.from_unit(points))
+        now = scheme.fastest_between(flux, flux.admit(u), problem.domain.from_unit(points))
         now = now if math.isfinite(now) else seen
         # A scalar law keeps to the range of its data; a system's jumps set off faster waves than either side has.
         return max(seen, now) if len(flux.components) == 1 else min(max(2 * seen, 1.1 * now), 4 * seen)

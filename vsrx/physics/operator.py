@@ -1,5 +1,6 @@
 """A residual bound to a problem: it maps anchors to unreduced values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,9 @@ class Operator:
         self.problem = problem
         self.state: dict[str, Any] = {}  # tensors and JSON values, saved in checkpoints
         self.reading_weights = torch.ones_like(problem.spans)
+
+    def accelerate(self, compiled: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        """Called once if the step is compiled. `compiled` does the same to a function that runs between steps."""
 
     def refresh(
         self, network: StackedNetwork, law: Law, anchors: Tensor, progress: float, rng: np.random.Generator

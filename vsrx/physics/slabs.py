@@ -1,7 +1,7 @@
 """Carry time slices of the network through slabs of time with the finite-volume scheme."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -25,6 +25,7 @@ class Slabs:
     spans: Tensor  # (slabs,)
     longest: float
     speed: float  # no wave is faster
+    advance: Callable[..., Tensor] = Scheme.advance
 
     def substeps(self, cells: int) -> int:
         domain = self.problem.domain
@@ -64,7 +65,7 @@ class Slabs:
         later = torch.stack(torch.broadcast_tensors(0 * dt[..., 0], dt[..., 0].expand(-1, cells + 1)), -1)
         outside = [ghost.split(1, 1) for ghost in ghosts]
         for k in range(substeps):
-            u = scheme.advance(u, dt, faces, (outside[0][k], outside[1][k]) if ghosts else None)
+            u = self.advance(scheme, u, dt, faces, (outside[0][k], outside[1][k]) if ghosts else None)
             faces = faces + later
             yield u
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from vsrx.components import Batch
 from vsrx.physics.operator import Law
 from vsrx.recipe.settings import Train
+from vsrx.training.compiling import Compiled
 from vsrx.training.loss import Loss, Terms
 
 CPU_CHUNK = 2048  # anchors whose activations stay in the cache
@@ -52,19 +54,39 @@ class Step:
         work = settings.steps * size * loss.operator.cost * sum(p.numel() for p in loss.network.parameters())
         worth = settings.steps >= GPU_WORTH_COMPILING if self.on_gpu else work >= CPU_WORTH_COMPILING
         self.compiled = worth and not settings.seconds if settings.compile == "auto" else bool(settings.compile)
-        self._physics, self._data = (self._compile(f) if self.compiled else f for f in (loss.physics, loss.data))
+        self._physics: Callable[..., Any] = loss.physics
+        self._data: Callable[..., Any] = loss.data
+        if self.compiled:
+            mode = "reduce-overhead" if self.on_gpu else None  # that is, as CUDA graphs
+            self._physics, self._data = (Compiled(f, dynamic=False, mode=mode) for f in (loss.physics, loss.data))
+            loss.operator.accelerate(partial(Compiled, dynamic=True))
 
     def __call__(
         self, law: Callable[[], Law], rows: Tensor, multipliers: Tensor, grads: list[Tensor], seed: int
     ) -> Outcome:
         """Leave the gradient in `grads`. `law` is called for each chunk, since a backward pass frees its graph."""
-        if self.compiled:
-            try:
-                with torch._dynamo.config.patch(recompile_limit=256):  # one variant for each depth of each fit
-                    return self._run(law, rows, multipliers, grads, seed)
-            except torch._dynamo.exc.BackendCompilerFailed:  # no C++ compiler, or no Triton
-                self.compiled, self._physics, self._data = False, self.loss.physics, self.loss.data
-        return self._run(law, rows, multipliers, grads, seed)
+        torch._foreach_zero_(grads)
+        generator, device = self.generator.manual_seed(seed), rows.device
+        if self.settings.batch:
+            index = torch.randint(len(rows), (self.settings.batch,), generator=generator, device=device)
+        else:
+            index = torch.arange(len(rows), device=device)
+
+        total, data = self._descend(self._data, law().flux, *self._draw_readings())
+        physics, residuals, extras = torch.zeros_like(data), [], dict[str, Tensor]()
+        for part, share in self.chunks(index):
+            loss, losses, values, terms = self._descend(self._physics, law(), rows[part], part, share, multipliers)
+            total, physics = total + loss, physics + losses
+            residuals.append(values)
+            extras = {name: extras.get(name, 0) + term for name, term in terms.items()}
+
+        network = self.loss.network
+        if terms := self.loss.operator.losses(network, law(), generator):
+            loss = multipliers[network.active - 1] * sum(terms.values())
+            loss.backward()
+            total, extras = total + loss.detach(), extras | {name: term.detach() for name, term in terms.items()}
+        batch = Batch(rows[index, :2], index, torch.cat(residuals, 1)[:, : len(index)])
+        return Outcome(total, data, physics, extras, batch)
 
     def chunks(self, index: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows of the anchors, and each one's share of the mean. The last chunk is padded with shares of zero."""
@@ -91,32 +113,6 @@ class Step:
     def _sampling(self) -> bool:
         return 0 < self.readings < len(self.odds)
 
-    def _run(
-        self, law: Callable[[], Law], rows: Tensor, multipliers: Tensor, grads: list[Tensor], seed: int
-    ) -> Outcome:
-        torch._foreach_zero_(grads)
-        generator, device = self.generator.manual_seed(seed), rows.device
-        if self.settings.batch:
-            index = torch.randint(len(rows), (self.settings.batch,), generator=generator, device=device)
-        else:
-            index = torch.arange(len(rows), device=device)
-
-        total, data = self._descend(self._data, law().flux, *self._draw_readings())
-        physics, residuals, extras = torch.zeros_like(data), [], dict[str, Tensor]()
-        for part, share in self.chunks(index):
-            loss, losses, values, terms = self._descend(self._physics, law(), rows[part], part, share, multipliers)
-            total, physics = total + loss, physics + losses
-            residuals.append(values)
-            extras = {name: extras.get(name, 0) + term for name, term in terms.items()}
-
-        network = self.loss.network
-        if terms := self.loss.operator.losses(network, law(), generator):
-            loss = multipliers[network.active - 1] * sum(terms.values())
-            loss.backward()
-            total, extras = total + loss.detach(), extras | {name: term.detach() for name, term in terms.items()}
-        batch = Batch(rows[index, :2], index, torch.cat(residuals, 1)[:, : len(index)])
-        return Outcome(total, data, physics, extras, batch)
-
     def _draw_readings(self) -> tuple[Tensor, Tensor]:
         weights = self.loss.operator.reading_weights
         if not self._sampling:
@@ -139,6 +135,3 @@ class Step:
             results = torch.utils._pytree.tree_map(torch.clone, results)
         loss.backward()
         return results
-
-    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return torch.compile(function, dynamic=False, mode="reduce-overhead" if self.on_gpu else None)
