@@ -46,7 +46,7 @@ class Scheme(Residual):
     shock that is sharp too early has no gradient left to move by."""
     balance: NonNegativeFloat = 25.0
     """Weight of the window means, which carry information back in time and to learned parameters."""
-    variation: NonNegativeFloat = 0.003
+    variation: NonNegativeFloat = 0.006
     """Weight of the slices' total variation, which keeps what no sensor sees plain. It fades as sensors get denser."""
 
     def bind(self, problem: Problem) -> Operator:

@@ -49,7 +49,7 @@ class Step:
         weights = loss.operator.reading_weights
         self.odds = weights.clone()  # of drawing each reading
         self.reading_weight = float(weights.mean())
-        self.readings = math.ceil(settings.data_batch * max(self.reading_weight, 0.125))
+        self.readings = math.ceil(settings.data_batch * min(max(self.reading_weight, 0.125), 1))
 
         work = settings.steps * size * loss.operator.cost * sum(p.numel() for p in loss.network.parameters())
         worth = settings.steps >= GPU_WORTH_COMPILING if self.on_gpu else work >= CPU_WORTH_COMPILING
