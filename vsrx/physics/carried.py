@@ -46,7 +46,7 @@ class SchemeResidual(Operator):
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.decided else 0.3
         self.advance: Callable[..., Tensor] = scheme.Scheme.advance
         self.corner = DECIDED_CORNER if self.decided else None
-        # The wider the gaps between sensors, the more there is to keep plain, and the less detail to carry back in time.
+        # The wider the gaps between sensors, the more there is to keep plain, and the less detail to carry back.
         places = np.unique([0, 1, *problem.points[~self.traces.used, 0].tolist()])
         sparsity = min(1.0, float(np.square(np.diff(places)).sum()) / WIDE_GAP) ** 2
         self.variation, self.coarse = options.variation * sparsity, round(COARSE_CELLS / (1 + sparsity))
