@@ -46,8 +46,8 @@ class Scheme(Residual):
     shock that is sharp too early has no gradient left to move by."""
     balance: NonNegativeFloat = 25.0
     """Weight of the window means, which carry information back in time and to learned parameters."""
-    variation: NonNegativeFloat = 0.006
-    """Weight of the slices' total variation, which keeps what no sensor sees plain. It fades as sensors get denser."""
+    variation: NonNegativeFloat = 0.003
+    """Weight of the initial state's total variation, which keeps what no sensor sees plain. Dense sensors fade it."""
 
     def bind(self, problem: Problem) -> Operator:
         from vsrx.physics.carried import SchemeResidual

@@ -52,7 +52,7 @@ def linearise(
 def losses(
     network: StackedNetwork, flux: Flux, slabs: Slabs, base: dict[str, Any], sound: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """The penalty on window means of the mismatch, and the slices' total variation."""
+    """The penalty on window means of the mismatch, and the initial state's total variation."""
     times, old, (count, cells, _) = base["times"], base["old"], base["start"].shape
     # One fine cell stands for each coarse one. Only the change since the solve is sampled, so the noise dies away.
     odds, per_cell = base["odds"], old.shape[1] // cells
@@ -69,7 +69,8 @@ def losses(
     mismatch = base["defect"] + change[-count:] - _coarse(flux, slabs, base["start"] + moved, outside)
     mismatch = (mismatch / network.scale * sound[:, None, None]).mT
     means = torch.stack([torch.nn.functional.avg_pool1d(mismatch, w, 1, w // 2) for w in WINDOWS])
-    variation = huber(u.diff(dim=1) / network.scale, 0.002).mean() / 0.004
+    # Only the first slice's: later ones would reward shocks for meeting early.
+    variation = huber(u[0].diff(dim=0) / network.scale, 0.002).mean() / 0.004
     return huber(means, 0.02).mean(), variation
 
 

@@ -28,7 +28,7 @@ MOST_SLICES = 16  # unless the recipe asks for more
 WORK = 2.0  # cell updates in one solve, in units of cells squared
 BLUR_ENDS = 0.9  # of training
 WIDE_GAP = 0.09  # of the domain
-SPARSE_WEIGHT = 3.0  # added to that of sparse readings, or the penalties would wear away what few of them see
+SPARSE_WEIGHT = 3.0  # added to that of sparse readings, and of the targets that keep their noise out of the field
 COARSE_CELLS = 250  # for gradients
 FRAMES = 48  # moments kept of each slab
 TRACE_WEIGHT = 0.01  # a reading on a trace already acts through the scheme; more only adds noise to the gradient
@@ -50,7 +50,8 @@ class SchemeResidual(Operator):
         places = np.unique([0, 1, *problem.points[~self.traces.used, 0].tolist()])
         sparsity = min(1.0, float(np.square(np.diff(places)).sum()) / WIDE_GAP) ** 2
         self.variation, self.coarse = options.variation * sparsity, round(COARSE_CELLS / (1 + sparsity))
-        self.reading_weights[~self.traces.used] += SPARSE_WEIGHT * sparsity
+        self.trust = 1 + SPARSE_WEIGHT * sparsity
+        self.reading_weights[~self.traces.used] = self.trust
         crossings = problem.speed * problem.domain.duration / problem.domain.length
         wanted = math.ceil(crossings / REACH)
         self.slices = max(options.slices * (1 if self.decided else round(6 - 2 * sparsity)), min(wanted, MOST_SLICES))
@@ -87,7 +88,7 @@ class SchemeResidual(Operator):
         self.state = {"marks": marks, "spans": spans, "frames": frames, "sound": sound.to(frames), "speed": slabs.speed}
         self.state["blur"] = self.options.blur * max(0.0, 1 - progress / BLUR_ENDS)
         if coarse:
-            self.state["pointwise"] = math.exp(np.interp(progress, RISE, np.log(POINTWISE_WEIGHTS)))
+            self.state["pointwise"] = self.trust * math.exp(np.interp(progress, RISE, np.log(POINTWISE_WEIGHTS)))
             self.state["balance"] = balance.linearise(network, flux, slabs, frames, coarse, self.longest is None)
 
     def place(self, anchors: Tensor, law: Law) -> Tensor:
