@@ -93,7 +93,7 @@ class StackedNetwork(nn.Module):
         """For each of the first stacks, the first `lengths[i]` of (u, u_x, u_t, u_xx). Lengths may not rise."""
         features = [grouped(f) for f in self._features(points, lengths[0])]
         u = None if self.guide_grid is None else [grouped(g) for g in self.guided(points, lengths[0])]
-        jets = []
+        jets: list[Jet] = []
         for index, length in enumerate(lengths):
             inputs = features[:length]
             if u is not None:
