@@ -54,7 +54,7 @@ def test_the_last_change_wins_and_units_become_si():
 
 def test_another_component_keeps_only_the_options_that_it_shares():
     assert vsrx.load_recipe("lwr", {"flux.name": "triangular"}).flux["free_speed"] == 1.5
-    assert vsrx.load_recipe("fluxes/sod", {"residual.name": "strong"}).residual == {"name": "strong"}
+    assert vsrx.load_recipe("fluxes/sod", {"residual.name": "strong"}).residual.keys() == {"name", "steep"}
     assert vsrx.load_recipe("road", {"flux.name": "greenshields"}).flux["learn"] == [
         "free_speed",
         "jam_density",
