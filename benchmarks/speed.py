@@ -189,7 +189,7 @@ def workers() -> None:
     """A study of four short runs on a Dask cluster of one worker, and of two."""
     from distributed import LocalCluster
 
-    design = {"seeds": [0, 1, 2, 3], "budget": {"steps": 300}}
+    design = {"seeds": [0, 1, 2, 3], "budget": {"steps": 300}, "set": {"members": 1}}
     for count in (1, 2):
         with LocalCluster(n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
             address, out = cluster.scheduler_address, SCRATCH / f"study-{count}"
