@@ -60,7 +60,6 @@ def test_the_paper_loss_and_its_gradient_match_nested_autograd(tmp_path):
         "domain.t": [0, 2],
         "flux.free_speed": 1.5,
         "viscosity.initial": 0.1,
-        "residual.steep": 0,
         "train": {
             "dtype": "float64",
             "scaled": False,

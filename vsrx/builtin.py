@@ -25,8 +25,8 @@ class Strong(Residual):
     gives: ClassVar = ("viscosity gradient",)
 
     steep: NonNegativeFloat = 10.0
-    """In a front steeper than this, in ranges of the state per length of the domain, the residual is divided by the
-    slope. It then measures the error in the front's speed, and does not drown the rest. 0 is the paper's residual."""
+    """In a viscous law's front that is steeper than this, in ranges of the state per length of the domain, the
+    residual is divided by the slope, so that it does not drown the rest. 0 is the paper's residual."""
 
     def bind(self, problem: Problem) -> Operator:
         from vsrx.physics.strong import StrongResidual

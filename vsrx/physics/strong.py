@@ -13,7 +13,7 @@ class StrongResidual(Operator):
 
     def __init__(self, problem: Problem, steep: float) -> None:
         super().__init__(problem)
-        self.steep = steep
+        self.steep = steep if problem.flux.viscosity else 0.0  # nothing bounds the slope of an inviscid shock
 
     def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:
         problem, flux, anchors = self.problem, law.flux, rows[:, :2]
