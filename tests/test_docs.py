@@ -11,6 +11,7 @@ import vsrx.runs.train
 from vsrx.recipe import loading
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = sorted((ROOT / "tests" / "released").glob("*.md"))
 FENCE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -32,7 +33,11 @@ def briefly(monkeypatch):
     monkeypatch.setattr("vsrx.runs.jobs._usable_workers", lambda wanted: 1)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if FENCE.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES + RELEASED if FENCE.search(page.read_text())],
+    ids=lambda page: f"{page.parent.name}/{page.name}",
+)
 def test_the_code_of_a_page_runs(page, cli, briefly):
     Path("recipes").symlink_to(ROOT / "recipes")
     names = {}

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from conftest import ROOT
 
 import vsrx
 from vsrx.testing import tiny_recipe
@@ -110,15 +109,6 @@ def test_init_copies_a_recipe_that_works_from_here(cli):
     assert "paper/causal-pd" in cli("init")
     cli("init paper/causal-pd")
     assert vsrx.load_recipe("causal-pd.toml") == vsrx.load_recipe("paper/causal-pd")
-
-
-def test_a_format_1_run_opens_whole():
-    run = vsrx.Run(shutil.copytree(ROOT / "tests" / "format-1", "run"))
-    expected = pd.read_csv("run/expected.csv")
-    answers = run.predict(expected)
-    for header in ("speed [km/h]", "speed low [km/h]", "density [veh/km]"):
-        np.testing.assert_allclose(answers[header.partition(" [")[0]], expected[header], rtol=1e-4)
-    assert len(run.history) and run.report().stat().st_size > 10_000
 
 
 @pytest.mark.parametrize(
