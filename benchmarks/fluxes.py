@@ -14,8 +14,8 @@ import pandas as pd
 import scipy.io
 
 import vsrx
-from vsrx.physics.simulation import Simulation
-from vsrx.results.metrics import errors
+from vsrx.recipe.case import simulation_of
+from vsrx.reports.metrics import errors
 
 CENTRES = (np.arange(500) + 0.5) / 500
 
@@ -38,7 +38,7 @@ def main(study: Path, published: dict[str, tuple[np.ndarray, np.ndarray, np.ndar
     first_order = {}
     for (variant, case), rows in pd.read_csv(study / "runs.csv").groupby(["variant", "case"], sort=False):
         runs = [vsrx.Run(folder) for folder in rows["folder"]]
-        name, simulation = runs[0].model(0, 0).flux.components[0], Simulation(runs[0].recipe)
+        name, simulation = runs[0].flux.components[0], simulation_of(runs[0].recipe)
         print(f"{variant}, {case}: {name}, in percent")
         show("vsrx", [run.metrics["truth"][name] for run in runs])
         if (key := runs[0].manifest.data) not in first_order:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import vsrx
-from vsrx.problem.domain import deepxde
+from vsrx.geometry.domain import deepxde
 
 Stepper = Callable[[], Any]
 
@@ -38,7 +38,7 @@ class Task:
         points = array(fit.anchors) * size, array(problem.points) * size
         return cls(
             blocks,
-            fit.law().viscosity.tolist(),
+            fit.recipe.viscosity.schedule(fit.stacks - 1),
             *points,
             array(problem.values),
             size,

@@ -20,10 +20,9 @@ import peers
 import torch
 
 import vsrx
-from vsrx.runs import fitting
-from vsrx.runs.train import load_case
-from vsrx.training.loop import Loop
-from vsrx.training.soap import BatchedSoap
+from vsrx.estimators.pinn.loop import Loop
+from vsrx.estimators.pinn.soap import BatchedSoap
+from vsrx.problem.workspace import Workspace
 
 SCRATCH: Path
 
@@ -44,8 +43,8 @@ def race(steppers: dict[str, peers.Stepper], steps: int, rounds: int = 3) -> dic
 
 
 def vsrx_loop(name: str, **changes: Any) -> tuple[Loop, peers.Stepper]:
-    case = load_case(vsrx.load_recipe(name, changes), [])
-    loop = Loop(fitting.prepare(case.recipe, case.observations, case.domain, Path(tempfile.mkdtemp(dir=SCRATCH))))
+    recipe = vsrx.load_recipe(name, changes)
+    loop = recipe.build_estimator().loop(Workspace(Path(tempfile.mkdtemp(dir=SCRATCH))), vsrx.load_problem(recipe))
     loop.begin()
 
     def step() -> torch.Tensor:
@@ -108,7 +107,7 @@ def command(*arguments: object) -> tuple[float, float]:
 def commands() -> None:
     """Whole commands, from a cold start (Linux)."""
     run = vsrx.train("lwr", out=SCRATCH / "run", set={"train.steps": 1}, report=False)
-    points, networks = torch.rand(10**6, 2), [run.model(0, m).network for m in range(run.manifest.members)]
+    points, networks = torch.rand(10**6, 2), [run.estimate(0, m).network for m in range(run.manifest.members)]
     with torch.no_grad():
         forward = timed(lambda: [network.stacks(part) for network in networks for part in points.split(4096)])
     rows = pd.DataFrame(points.numpy() * [5, 2], columns=["x", "t"]).to_csv(

@@ -5,18 +5,22 @@ import json
 from pathlib import Path
 
 import vsrx
-from vsrx.hookspecs import HOOKS, TENSOR_FUNCTIONS, Hooks
-from vsrx.recipe import scenario, settings
-from vsrx.registry import registry
+from vsrx.base.components import Settings
+from vsrx.base.hookspecs import HOOKS, TENSOR_FUNCTIONS, Hooks
+from vsrx.base.registry import registry
+from vsrx.data.settings import Extent
+from vsrx.estimators.pinn.settings import Train, Viscosity
+from vsrx.recipe import settings
+from vsrx.solver import scenario
 from vsrx.studies import design
 
 TABLES = {
     "Top level": settings.Recipe,
-    "`[network]`": settings.Network,
-    "`[viscosity]`": settings.Viscosity,
-    "`[train]`": settings.Train,
-    "`[domain]`": settings.Extent,
-    "`[data]`": settings.Data,
+    "`[network]`": vsrx.Network,
+    "`[viscosity]`": Viscosity,
+    "`[train]`": Train,
+    "`[domain]`": Extent,
+    "`[data]`": vsrx.Data,
     "`[validation]`": settings.Validation,
     "`[windows]`": settings.Windows,
     "`[scenario]`": scenario.Scenario,
@@ -41,7 +45,7 @@ def prose(text: str | None) -> str:
 def table(title: str, model: type, skip: tuple[str, ...] = ()) -> list[str]:
     rows = []
     for name, field in model.__pydantic_fields__.items():
-        nested = inspect.isclass(field.annotation) and issubclass(field.annotation, scenario.Settings)
+        nested = inspect.isclass(field.annotation) and issubclass(field.annotation, Settings)
         if name not in skip and not nested and name != "scenario":
             value = None if field.is_required() else field.get_default(call_default_factory=True)
             value = round(value, 4) if isinstance(value, float) else value
@@ -56,6 +60,7 @@ def table(title: str, model: type, skip: tuple[str, ...] = ()) -> list[str]:
             meaning = next((own.description for own in owners if own and own.description), "")
             rows.append(f"| `{name}` | {default} | {prose(meaning)} |")
     header = ["| Key | Default | Meaning |", "|---|---|---|"] if rows else []
+    rows.sort(key=lambda row: "| required |" not in row)
     return [f"### {title}", "", prose(model.__doc__), "", *header, *rows, *[""] * bool(rows)]
 
 
@@ -65,7 +70,8 @@ def reference() -> str:
         lines += table(title, model)
     lines += ["## Components", "", *table("Every flux", vsrx.Flux)]
     for entry in sorted((e for e in registry().entries if e.package == "vsrx"), key=lambda e: (e.cls.kind, e.name)):
-        lines += table(f"{entry.cls.kind.capitalize()} `{entry.name}`", entry.cls, tuple(vsrx.Flux.__pydantic_fields__))
+        skip = tuple(settings.OFFERED if entry.cls.kind == "estimator" else vsrx.Flux.__pydantic_fields__)
+        lines += table(f"{entry.cls.kind.capitalize()} `{entry.name}`", entry.cls, skip)
     lines += ["## Studies", ""]
     for title, model in STUDY.items():
         lines += table(title, model)

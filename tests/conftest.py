@@ -10,7 +10,7 @@ import torch
 
 import vsrx
 import vsrx.cli
-from vsrx.registry import registry
+from vsrx.base.registry import registry
 from vsrx.testing import tiny_recipe
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -22,7 +22,6 @@ QUICK_ROAD = {
     "train.steps": 6,
     "validation.folds": 2,
     "validation.candidates": [{"train.physics_weight": 0.01}, {"train.physics_weight": 1}],
-    "guide.name": "adaptive-smoothing",
 }
 
 

@@ -54,7 +54,7 @@ def test_the_gate_opens_after_its_patience_anneals_and_stops(tmp_path):
         (12, "gate"),
         (16, "the last stack passed the causal gate"),
     ]
-    assert plugin.gate(torch.tensor([1.0, 2.0]), 3) == pytest.approx(math.exp(-2.5))
+    assert loop.curricula["causality"].gate(torch.tensor([1.0, 2.0]), 3) == pytest.approx(math.exp(-2.5))
 
 
 def test_a_stack_that_never_settles_is_unlocked_after_its_longest_stay(tmp_path):
@@ -67,7 +67,7 @@ def test_gradient_norms_are_each_stacks_own_block(tmp_path):
     loop.begin()
     loop.advance()
     fit = loop.fit
-    losses = fit.operator(fit.network, fit.law(), fit.rows()).square().mean((1, 2))
+    losses = loop.loss.operator(fit.network, loop.loss.law(), loop.step.rows(fit.anchors)).square().mean((1, 2))
     grads = [
         torch.autograd.grad(losses[i], list(fit.network.block(i).parameters()), retain_graph=True) for i in range(3)
     ]
@@ -93,10 +93,10 @@ def test_rar_adds_anchors_at_each_resampling(tmp_path, keep, added):
 
 
 def test_added_anchors_draw_slices_toward_them(tmp_path):
-    fit = run(tmp_path, residual="scheme", set={"residual.slices": 12})
-    fit.add_anchors(torch.tensor([[0.5, 0.9]]).expand(5000, 2))
-    fit.refresh()
-    assert (fit.operator.state["marks"][1:-1] > 0.45).all()
+    loop = tiny_loop(tmp_path, residual="scheme", set={"residual.slices": 12})
+    loop.fit.add_anchors(torch.tensor([[0.5, 0.9]]).expand(5000, 2))
+    loop.refresh()
+    assert (loop.loss.operator.state["times"][1:-1] > 0.45).all()
 
 
 @pytest.mark.parametrize("residual", RESIDUALS)

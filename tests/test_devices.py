@@ -5,10 +5,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vsrx
+from vsrx.problem.workspace import Workspace
 from vsrx.recipe.loading import shipped
-from vsrx.runs import fitting
-from vsrx.runs.train import load_case
-from vsrx.training.loop import Loop
 
 RECIPES = ["lwr", "road", *(name for name in shipped() if name.startswith("fluxes/"))]
 SMALL = {
@@ -21,10 +19,8 @@ RESIDUALS = [{"name": "strong"}, {"name": "scheme", "cells": 32}]
 
 
 def started(folder, name, residual, **changes):
-    case = load_case(vsrx.load_recipe(name, SMALL | {"residual": residual} | changes), [])
-    recipe = fitting.calibrated(case.recipe, case.observations)
-    guide = fitting.guide_in(folder, recipe, case.observations, case.domain)
-    loop = Loop(fitting.prepare(recipe, case.observations, case.domain, folder, guide=guide))
+    recipe = vsrx.load_recipe(name, SMALL | {"residual": residual} | changes)
+    loop = recipe.build_estimator().loop(Workspace(folder), vsrx.load_problem(recipe))
     loop.begin()
     loop.advance()
     return loop
@@ -64,13 +60,14 @@ def test_a_step_never_waits_and_makes_its_tensors_on_the_training_device(tmp_pat
 @pytest.mark.parametrize("name", ["fluxes/dam-break", "fluxes/viscous-burgers", "fluxes/triangular"])
 def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_path, name):
     torch.compiler.reset()
-    fit = started(tmp_path, name, {"name": "scheme", "cells": 128}, **{"train.steps": 12, "train.redraw": False}).fit
-    fit.refresh()
-    expected = fit.operator.state["frames"]
-    fit.operator.accelerate(lambda function: torch.compile(function, dynamic=True, backend="aot_eager"))
-    fit.refresh()
-    torch.testing.assert_close(fit.operator.state["frames"], expected)
+    loop = started(tmp_path, name, {"name": "scheme", "cells": 128}, **{"train.steps": 12, "train.redraw": False})
+    operator = loop.loss.operator
+    loop.refresh()
+    expected = operator.state["snapshots"]
+    operator.accelerate(lambda function: torch.compile(function, dynamic=True, backend="aot_eager"))
+    loop.refresh()
+    torch.testing.assert_close(operator.state["snapshots"], expected)
     with torch.compiler.set_stance("fail_on_recompile"):
         for _ in range(3):
-            fit.descend()
-            fit.refresh()
+            loop.advance()
+            loop.refresh()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
-import vsrx.runs.train
+import vsrx.recipe.case
 from vsrx.recipe import loading
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,12 +25,11 @@ def briefly(monkeypatch):
             "train": {"steps": 2, "points": 200, "compile": False},
             "validation": {"folds": min(recipe.validation.folds, 1)},
         }
-        changes |= {"guide.name": "adaptive-smoothing"} if recipe.guide else {}
         changes |= {"scenario.grid": [20, 20], "scenario.cells": 100} if recipe.scenario else {}
         return loading.load_recipe(recipe, changes)
 
-    monkeypatch.setattr(vsrx.runs.train, "load_recipe", load)
-    monkeypatch.setattr("vsrx.runs.jobs._usable_workers", lambda wanted: 1)
+    monkeypatch.setattr(vsrx.recipe.case, "load_recipe", load)
+    monkeypatch.setattr("loky.cpu_count", lambda **_: 1)
 
 
 @pytest.mark.parametrize(

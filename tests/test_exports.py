@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import vsrx
-from vsrx.runs.train import read, resolve
+from vsrx.recipe.case import read, resolve
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ import torch
 import xarray as xr
 
 import vsrx
+from vsrx.base import archive
+from vsrx.estimators.pinn import loop as training_loop
 from vsrx.runs.folder import locked
 from vsrx.testing import tiny_loop, tiny_recipe
-from vsrx.training import loop as training_loop
-from vsrx.training import store
 
 CHECKPOINT = Path("run/fits/window-0-member-0/checkpoint.safetensors")
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -47,9 +47,9 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(cli, tiny, tiny_run,
 
 
 KILLED = """
-import os, sys, vsrx, vsrx.testing, vsrx.training.loop
+import os, sys, vsrx, vsrx.testing, vsrx.estimators.pinn.loop
 vsrx.train(vsrx.testing.tiny_recipe(), out="warm", report=False)
-vsrx.training.loop.SAVE_EVERY = 0
+vsrx.estimators.pinn.loop.SAVE_EVERY = 0
 for _ in sys.stdin:
     if not (child := os.fork()):
         vsrx.train(vsrx.testing.tiny_recipe(), out="run", resume=True, set={"train.steps": 10**6})
@@ -69,7 +69,7 @@ def test_the_checkpoint_opens_after_each_of_twenty_kills(tiny_run):
             print(file=parent.stdin, flush=True)
             child, deadline = int(parent.stdout.readline()), time.monotonic() + 60
             try:
-                while not CHECKPOINT.exists() or store.load(CHECKPOINT)["training"]["step"] == steps[-1]:
+                while not CHECKPOINT.exists() or archive.load(CHECKPOINT)["training"]["step"] == steps[-1]:
                     assert time.monotonic() < deadline
                     time.sleep(0.05)
                 time.sleep(moments.uniform(0, 0.05))
@@ -77,7 +77,7 @@ def test_the_checkpoint_opens_after_each_of_twenty_kills(tiny_run):
                 os.kill(child, signal.SIGKILL)
             parent.stdout.readline()
             assert vsrx.Run("run").field(t=[0.1], x=[0.5])["density"].notnull().all()
-            steps.append(store.load(CHECKPOINT)["training"]["step"])
+            steps.append(archive.load(CHECKPOINT)["training"]["step"])
     assert steps == sorted(set(steps))
     xr.testing.assert_equal(vsrx.Run("warm").field(), tiny_run.field())  # and a seed is bit-equal across processes
 
@@ -87,17 +87,17 @@ def test_another_seed_differs(tiny_run):
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(cli, tiny, monkeypatch):
-    writes, write = [], Path.write_bytes
+    writes = []
 
-    def fill(path, content):
-        writes.append(write(path, content[: None if len(writes) < 5 else 100]))
-        if len(writes) > 5:
+    def fill(file):
+        writes.append(file)
+        if len(writes) > 8:  # the manifest, the recipe, the readings and five checkpoints
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(training_loop, "SAVE_EVERY", 0)
-    monkeypatch.setattr(Path, "write_bytes", fill)
+    monkeypatch.setattr(os, "fsync", fill)
     assert "No space left" in cli(f"train {tiny} --out run", 1)
-    assert store.load(CHECKPOINT)["training"]["step"] == 3 and list(CHECKPOINT.parent.iterdir()) == [CHECKPOINT]
+    assert archive.load(CHECKPOINT)["training"]["step"] == 3 and list(CHECKPOINT.parent.iterdir()) == [CHECKPOINT]
 
 
 @pytest.mark.parametrize("poison", [float("nan"), 1e20])
@@ -112,7 +112,7 @@ def test_divergence_names_the_step_and_the_term(monkeypatch, poison):
     monkeypatch.setattr(training_loop, "SAVE_EVERY", 0)
     with pytest.raises(vsrx.TrainingError, match="step 8: the term 'physics/0'"):
         vsrx.train(tiny_recipe(), plugins=[Poison()], out="run")
-    assert store.load(CHECKPOINT)["training"]["step"] == 7
+    assert archive.load(CHECKPOINT)["training"]["step"] == 7
 
 
 def test_two_writers_cannot_share_a_folder(cli, tiny):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import vsrx
-from vsrx.network.viscosity import schedule
-from vsrx.physics.operator import huber
-from vsrx.problem.domain import deepxde, unit_square
-from vsrx.recipe.settings import Viscosity
+from vsrx.base.registry import build
+from vsrx.estimators.pinn.operator import huber
+from vsrx.estimators.pinn.settings import Viscosity
+from vsrx.geometry.domain import deepxde, unit_square
 from vsrx.testing import tiny_loop
 
 
@@ -48,10 +48,10 @@ def test_a_block_adds_its_output_times_the_size_of_alpha():
 
 
 def test_viscosity_follows_equation_5():
-    assert schedule(Viscosity(initial=0.1), 3) == pytest.approx([0.1, 0.0423, 0.0184, 0], abs=5e-5)
-    assert schedule(Viscosity(initial=0.1, power=2), 2) == pytest.approx([0.1, 0.075, 0])
-    assert schedule(Viscosity(initial=0.1, final=0.02), 0) == [0.02]
-    assert [schedule(Viscosity(), 1, viscous) for viscous in (False, True)] == [[0.012, 0], [0, 0]]
+    assert Viscosity(initial=0.1).schedule(3) == pytest.approx([0.1, 0.0423, 0.0184, 0], abs=5e-5)
+    assert Viscosity(initial=0.1, power=2).schedule(2) == pytest.approx([0.1, 0.075, 0])
+    assert Viscosity(initial=0.1, final=0.02).schedule(0) == [0.02]
+    assert [Viscosity().schedule(1, viscous) for viscous in (False, True)] == [[0.012, 0], [0, 0]]
 
 
 def test_the_paper_loss_and_its_gradient_match_nested_autograd(tmp_path):
@@ -77,7 +77,7 @@ def test_the_paper_loss_and_its_gradient_match_nested_autograd(tmp_path):
     loop.begin()
     fit = loop.fit
     fit.add_anchors(fit.anchors[:7] / 2)  # and a padded third
-    fit.descend()
+    loop.advance()
     network, problem, expected = fit.network, fit.problem, 0
     for stack, gamma in enumerate([0.1, 0.1 * (1 - 0.5**0.5), 0]):
         network.active, points = stack + 1, (fit.anchors * torch.tensor([5, 2])).requires_grad_()
@@ -120,7 +120,7 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_does_not():
     left = {}
     for name in ("soap", "adam"):
         weights = torch.zeros(8, 5, requires_grad=True)
-        optimiser = vsrx.recipe.loading.build("optimiser", {"name": name, "rate": 0.05}).build([weights])
+        optimiser = build("optimiser", {"name": name, "rate": 0.05}).build([weights])
         for step in range(300):
             optimiser.zero_grad()
             (stretch @ (weights - target)).square().sum().backward()

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vsrx
-from vsrx.physics.balance import _odds
-from vsrx.physics.scheme import Scheme
-from vsrx.physics.simulation import Simulation
-from vsrx.recipe.loading import build, shipped
+from vsrx.base.registry import build
+from vsrx.estimators.pinn.balance import _chances
+from vsrx.recipe.case import simulation_of
+from vsrx.recipe.loading import shipped
 from vsrx.testing import check_flux, tiny_loop, tiny_recipe
 
 STATES = {
@@ -41,7 +41,7 @@ def l1(a, b):
 
 
 def simulation(recipe, **changes):
-    return Simulation(vsrx.load_recipe(recipe, changes))
+    return simulation_of(vsrx.load_recipe(recipe, changes))
 
 
 @pytest.mark.parametrize("name", STATES)
@@ -80,8 +80,7 @@ def test_a_bare_non_convex_flux_finds_the_entropy_solution():
 @given(st.lists(st.floats(0, 1), min_size=4, max_size=30), st.sampled_from(["greenshields", "triangular", "burgers"]))
 def test_the_scheme_conserves_and_makes_no_new_extremes(values, name):
     before = u = torch.tensor(values, dtype=torch.float64)[:, None]
-    for _ in range(10):
-        u = Scheme(build("flux", {"name": name}), 1.0).advance(u, 0.5, torch.zeros(len(u) + 1, 2), None)
+    u = vsrx.Solver(build("flux", {"name": name}), vsrx.Domain((0, len(u)), (0, 5), periodic=True)).solve(u, [5])[0]
     assert float(u.sum()) == pytest.approx(float(before.sum()), abs=1e-12)
     assert before.min() - 1e-3 <= u.min() and u.max() <= before.max() + 1e-3
 
@@ -183,8 +182,8 @@ def test_the_scheme_residuals_work_is_bounded_on_a_long_horizon(tmp_path):
             tmp_path / str(horizon), residual="scheme", set={"domain.t": [0, horizon], "scenario.initial.density": 0.2}
         )
         loop.begin()
-        state = loop.fit.operator.state
-        sizes.append((state["frames"].numel(), float(state["spans"].sum()) * horizon))
+        state = loop.loss.operator.state
+        sizes.append((state["snapshots"].numel(), float(state["spans"].sum()) * horizon))
     assert sizes[1] == pytest.approx(sizes[0], rel=0.3)
 
 
@@ -210,11 +209,11 @@ def test_the_data_costs_corner_follows_the_noise(tmp_path):
     flat = {"scenario.initial.density": 0.5, "scenario.sensors": {"detectors": 5, "noise": 0.02}, "train.steps": 100}
     loop = tiny_loop(tmp_path, set=flat)
     loop.run()
-    corner = loop.fit._step.loss.data_corner * loop.fit.problem.sizes
+    corner = loop.loss.data_corner * loop.fit.problem.sizes
     assert float(corner) == pytest.approx(0.6745 * 0.02, rel=0.2)  # the median size of a normal error
 
 
 def test_fine_cells_are_drawn_mostly_at_a_shock_and_never_not_at_all():
-    odds = _odds((torch.arange(64) > 20).float()[None, :, None], 4)[0]
-    assert torch.allclose(odds.sum(-1), torch.ones(4)) and odds.min() > 0.01
-    assert odds[1, 3:7].sum() > 0.8 and torch.allclose(odds[3], torch.tensor(1 / 16))
+    chances = _chances((torch.arange(64) > 20).float()[None, :, None], 4)[0]
+    assert torch.allclose(chances.sum(-1), torch.ones(4)) and chances.min() > 0.01
+    assert chances[1, 3:7].sum() > 0.8 and torch.allclose(chances[3], torch.tensor(1 / 16))

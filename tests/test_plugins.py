@@ -11,7 +11,7 @@ import pytest
 from conftest import ROOT
 
 import vsrx
-from vsrx.registry import registry
+from vsrx.base.registry import registry
 from vsrx.testing import check_curriculum, check_flux, tiny_recipe
 
 EXAMPLES = sorted((ROOT / "examples").glob("vsrx-*"))

@@ -6,12 +6,12 @@ import pytest
 from conftest import QUICK_ROAD
 
 import vsrx
-from vsrx.runs import fitting, plan
-from vsrx.runs.train import load_case, read, resolve
+from vsrx.recipe.case import calibrated, load_case, read, resolve
+from vsrx.runs import plan
 from vsrx_traffic import answers
 from vsrx_traffic.estimators import AdaptiveSmoothing, Kriging
 
-UNVALIDATED = QUICK_ROAD | {"validation.folds": 0}
+UNVALIDATED = QUICK_ROAD | {"guide": "adaptive-smoothing", "validation.folds": 0}
 
 
 def lanes(rows, **changes):
@@ -108,8 +108,8 @@ def test_a_ramp_is_learned_as_net_inflow():
     _, table = vsrx.simulate("road")
     table["flow [veh/h]"] += 600 * (table["x [km]"] > 2.1)
     recipe, sources = resolve("road", table)
-    plain = fitting.calibrated(recipe, read(*resolve("road", None))).flux
-    flux = fitting.calibrated(recipe, read(recipe, sources)).flux
+    plain = calibrated(recipe, read(*resolve("road", None))).flux
+    flux = calibrated(recipe, read(recipe, sources)).flux
     gained = (np.array(flux["inflow"]) - plain["inflow"]) * np.diff(flux["reaches"]) * 3600
     assert gained == pytest.approx([0, 0, 0, 0, 600, 0, 0, 0], abs=10)
 
@@ -120,9 +120,11 @@ def test_kriging_finds_a_wave_that_is_not_the_textbooks():
         return 10 + 3 * np.sin(phase / 17) + 3 * np.sin(phase / 41) + 2 * np.sin(phase / 97)
 
     t, x = np.arange(0, 1500, 10.0).repeat(3), np.tile([0, 400, 800.0], 150)
-    found = read(*resolve("road", pd.DataFrame({"t [s]": t, "x [m]": x, "speed [m/s]": speed(t, x)})))
+    problem = vsrx.load_problem("road", pd.DataFrame({"t [s]": t, "x [m]": x, "speed [m/s]": speed(t, x)}))
     t, x = np.arange(200, 1300, 7.0), np.full(158, 200.0)
-    kriged, smoothed = (np.std(e.fit(found)(t, x)["speed"] - speed(t, x)) for e in (Kriging(), AdaptiveSmoothing()))
+    kriged, smoothed = (
+        np.std(e.fit(problem)(np.c_[x, t])["speed"] - speed(t, x)) for e in (Kriging(), AdaptiveSmoothing())
+    )
     assert kriged < 0.2 * smoothed
 
 

@@ -114,7 +114,7 @@ def test_init_copies_a_recipe_that_works_from_here(cli):
 @pytest.mark.parametrize(
     ("file", "spoil", "message"),
     [
-        ("run.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "Upgrade vsrx"),
+        ("run.json", lambda b: b.replace(b'"format": 2', b'"format": 3'), "Upgrade vsrx"),
         ("run.json", lambda b: b[:99], "damaged"),
         ("fits/window-0-member-0/checkpoint.safetensors", lambda b: b[:-9], "damaged"),
         ("fits/window-0-member-0/checkpoint.safetensors", lambda b: b[:-1] + bytes([b[-1] ^ 1]), "checksum"),
@@ -137,4 +137,4 @@ def test_light_commands_load_neither_torch_nor_deepxde(arguments):
 
 
 def test_the_whole_public_api_resolves():
-    assert all(callable(getattr(vsrx, name)) for name in vsrx.__all__)
+    assert [name for name in vsrx.__all__ if not callable(getattr(vsrx, name))] == ["plots", "testing"]

@@ -27,22 +27,25 @@ def stepped(folder, residual="strong", **train):
     with torch.compiler.set_stance("fail_on_recompile"):  # though RAR adds anchors
         for _ in range(11):
             loop.advance()
-    return loop.fit
+    return loop
 
 
 @pytest.mark.parametrize("residual", ["strong", "scheme"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
 def test_compiled_and_eager_steps_agree(tmp_path, device, residual):
     eager, compiled = (stepped(tmp_path / str(on), residual, compile=on, device=device) for on in (False, True))
-    assert compiled._step._physics.fast and compiled._step._data.fast
-    assert_close(compiled.network.state_dict(), eager.network.state_dict(), rtol=1e-6, atol=1e-8)
+    assert compiled.step._physics.fast and compiled.step._data.fast
+    assert_close(compiled.fit.network.state_dict(), eager.fit.network.state_dict(), rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize("residual", ["strong", "scheme"])
 def test_the_loss_compiles_as_one_graph(tmp_path, residual):
-    fit, index = stepped(tmp_path, residual, compile=False, device="cpu"), torch.arange(8)
-    loss, law, share = fit._step.loss, fit.law(), torch.ones(8, dtype=torch.float64)
-    calls = {loss.physics: (law, fit.rows()[index], index, share, fit.multipliers), loss.data: (law.flux, index, share)}
+    loop, index = stepped(tmp_path, residual, compile=False, device="cpu"), torch.arange(8)
+    loss, law, share = loop.loss, loop.loss.law(), torch.ones(8, dtype=torch.float64)
+    calls = {
+        loss.physics: (law, loop.step.rows(loop.fit.anchors)[index], index, share, loop.fit.multipliers),
+        loss.data: (law.flux, index, share),
+    }
     for function, arguments in calls.items():
         assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(*arguments), function(*arguments))
 
@@ -50,16 +53,16 @@ def test_the_loss_compiles_as_one_graph(tmp_path, residual):
 def test_without_a_compiler_the_step_runs_uncompiled(tmp_path):
     torch.compiler.reset()
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
-        fit = stepped(tmp_path, "scheme", compile=True, device="cpu")
-    assert fit.step == 12 and not (fit._step._physics.fast or fit.operator.advance.fast)
+        loop = stepped(tmp_path, "scheme", compile=True, device="cpu")
+    assert loop.fit.step == 12 and not (loop.step._physics.fast or loop.loss.operator.step.fast)
 
 
 def test_only_a_long_run_compiles(tmp_path):
     short, long = (tiny_loop(tmp_path, set={"train.steps": n, "train.device": "cpu"}) for n in (100, 10**7))
-    assert (short.fit._step.compiled, long.fit._step.compiled) == (False, True)
+    assert (short.step.compiled, long.step.compiled) == (False, True)
 
 
 @gpu
 def test_a_run_trained_on_a_gpu_opens_on_a_cpu():
     run = vsrx.train(tiny_recipe("scheme"), set={"train.device": "cuda"})
-    assert not run.model(0, 0).network.scale.is_cuda and run.field()["density"].notnull().all()
+    assert not run.estimate(0, 0).network.scale.is_cuda and run.field()["density"].notnull().all()

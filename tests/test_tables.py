@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vsrx
+import vsrx.base.limits
 
 HEADER = "t [s],x [m],speed [km/h],flow [veh/h]"
 ROWS = ["0,0,90.5,1200", "0,1500,80.25,1300", "30,0,70,1400", "30,1500,60,1100"]
@@ -123,7 +124,7 @@ def test_one_station_can_be_inspected_but_gives_no_field():
 
 
 def test_too_many_rows_are_refused(monkeypatch):
-    monkeypatch.setattr(vsrx.limits, "ROWS", 3)
+    monkeypatch.setattr(vsrx.base.limits, "ROWS", 3)
     with pytest.raises(vsrx.InputError, match="above the limit of 3"):
         read(CLEAN)
 

@@ -1,45 +1,131 @@
-"""The library's entry points, apart from `train`, `Run` and `study`."""
+"""The library's entry points, apart from `study`."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from vsrx.components import Section
-from vsrx.errors import InputError
-from vsrx.physics.simulation import Simulation
-from vsrx.recipe.loading import Changes, RecipeLike, load_recipe
-from vsrx.results.inspection import describe
-from vsrx.results.outputs import write_netcdf, write_page
-from vsrx.results.tables import as_csv
-from vsrx.results.truth import Truth
-from vsrx.runs.folder import is_unused, write_text
-from vsrx.runs.train import Sources, read, resolve
+from vsrx.base.components import Component, Section
+from vsrx.base.errors import InputError
+from vsrx.base.files import replacing, write
+from vsrx.base.process import own_torch
+from vsrx.data.grids import Truth, TruthLike, read_truth
+from vsrx.data.points import write_rows
+from vsrx.problem.problem import Problem
+from vsrx.problem.workspace import Watcher
+from vsrx.recipe.case import Sources, calibrated, load_case, pose, read, resolve, simulation_of
+from vsrx.recipe.loading import Changes, RecipeLike, as_change, load_recipe, pairs
+from vsrx.reports import metrics, outputs
+from vsrx.reports.inspection import application_of, describe
+from vsrx.reports.tables import as_csv
+from vsrx.runs.folder import fresh_folder, is_unused
+from vsrx.runs.run import StoredRun
+from vsrx.runs.train import fitted, refuse_used
 
 
+class Run(StoredRun):
+    """A run folder, opened."""
+
+    def evaluate(self, truth: TruthLike | None = None) -> dict[str, Any]:
+        """Errors by quantity against a truth: a .nc, .npz or table file, a Dataset or a DataFrame, or the run's own."""
+        known = self.truth if truth is None else read_truth(truth, self.frame, self.quantities).within(self.domain)
+        if known is None:
+            raise InputError(f"{self.folder} has no truth of its own. Give one with --truth.")
+        if not (scores := metrics.against(self, known)):
+            raise InputError("the truth has no value at any time that the run answers for")
+        return scores
+
+    def report(self, path: str | Path | None = None) -> Path:
+        """Write the report afresh."""
+        outputs.write_report(self, outputs.sections_of(self), path := Path(path or self.folder / outputs.REPORT))
+        return path
+
+    def answer(self, table: Path, out: Path, stack: int | None = None, **spelling: Any) -> int:
+        """Write a CSV file with a row for each of a table's points, in flat memory, and return how many."""
+        if out.exists() and table.exists() and out.samefile(table):
+            raise InputError(f"{out} is the table of points itself. Write the answers elsewhere.")
+        count = 0
+        with replacing(out) as file:
+            for points in self.points(table, **spelling):
+                write_rows(file, self.frame, points, self.values(points, stack), self.recipe.train.dtype)
+                count += len(points)
+        return count
+
+
+@own_torch()
+def train(
+    recipe: RecipeLike,
+    data: Sources = None,
+    *,
+    out: str | Path | None = None,
+    seed: int | None = None,
+    set: Changes = (),
+    plugins: Sequence[Component] | None = None,
+    truth: TruthLike | None = None,
+    resume: bool = False,
+    report: bool = True,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    watch: Watcher | None = None,
+) -> Run:
+    """Train a recipe (a path, a shipped name or a dictionary) on its own scenario, or on files and DataFrames.
+
+    `plugins` are instances whose classes and options join the recipe, or replace its choice of their kind; `set` then
+    changes it by dotted key. `truth` only scores the result. `watch` is told of progress. `report` is the HTML page.
+    """
+    changes = [*map(as_change, plugins or ()), *pairs(set)]
+    loaded, sources = resolve(recipe, data, changes + ([] if seed is None else [("train.seed", seed)]))
+    if out is None and resume:
+        raise InputError("resuming needs the run's folder: give --out")
+    if out is not None and not resume:
+        refuse_used(Path(out))
+    case = load_case(loaded, sources, truth)
+    folder = (
+        Path(out) if out else fresh_folder(Path("runs"), Path(recipe).stem if isinstance(recipe, str | Path) else "run")
+    )
+    if watch:
+        watch({"folder": str(folder)})
+    with fitted(folder, case, resume, workers, scheduler, watch) as (chosen, selection):
+        outputs.write_metrics(run := Run(folder), chosen, case.truth, selection)
+        outputs.write_results(run, report)
+    return Run(folder)
+
+
+@own_torch()
+def load_problem(recipe: RecipeLike, data: Sources = None, *, set: Changes = ()) -> Problem:
+    """What a recipe's estimator would be given, as one window."""
+    case = load_case(*resolve(recipe, data, set))
+    return pose(calibrated(case.recipe, case.observations), case.observations, case.domain)
+
+
+@own_torch()
 def simulate(
     recipe: RecipeLike, *, set: Changes = (), out: str | Path | None = None
 ) -> tuple[xr.Dataset, pd.DataFrame]:
     """A recipe's scenario, as its truth and its sensor table. Both are also written to `out`, a new folder."""
     if out and not is_unused(Path(out)):
         raise InputError(f"{out} is not empty. Choose another folder.")
-    simulation = Simulation(load_recipe(recipe, set))
+    simulation = simulation_of(load_recipe(recipe, set))
     truth, sensors = Truth(*simulation.grid(), simulation.truth()).to_dataset(simulation.frame), simulation.sensors()
     if out:
-        write_text(Path(out, "sensors.csv"), as_csv(sensors))
-        write_netcdf(truth, Path(out, "truth.nc"))
+        write(Path(out, "sensors.csv"), as_csv(sensors))
+        outputs.write_netcdf(truth, Path(out, "truth.nc"))
         np.savez_compressed(
             Path(out, "truth.npz"), allow_pickle=False, **{str(n): v.values for n, v in truth.variables.items()}
         )
     return truth, sensors
 
 
+@own_torch()
 def observations(recipe: RecipeLike, data: Sources = None, *, set: Changes = ()) -> pd.DataFrame:
     """The readings that a recipe would train on, as a plain sensor table."""
     return read(*resolve(recipe, data, set)).to_frame()
 
 
+@own_torch()
 def inspect(
     recipe: RecipeLike, data: Sources = None, *, set: Changes = (), out: str | Path | None = None
 ) -> list[Section]:
@@ -48,9 +134,9 @@ def inspect(
     if out and Path(out).suffix != ".html" and Path(out).exists():
         raise InputError(f"{out} exists already. Choose another name.")
     readings = read(loaded, sources)
-    sections = describe(loaded, readings)
+    sections = describe(application_of(loaded), readings)
     if out and Path(out).suffix == ".csv":
-        write_text(Path(out), as_csv(readings.to_frame()))
+        write(Path(out), as_csv(readings.to_frame()))
     elif out:
-        write_page(Path(out), "vsrx inspect", sections)
+        outputs.write_page(Path(out), "vsrx inspect", sections)
     return sections

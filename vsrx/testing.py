@@ -1,6 +1,5 @@
 """For plugin authors: a problem that trains in a second, and conformance checks. They raise AssertionError."""
 
-import copy
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,41 +9,36 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from vsrx.components import Component, Curriculum
-from vsrx.physics.flux import Flux
-from vsrx.physics.scheme import Scheme, fastest_between, stable_step
-from vsrx.recipe.loading import as_change, load_recipe
-from vsrx.runs import fitting
-from vsrx.runs.train import load_case
-from vsrx.training.loop import Loop
+from vsrx.base.components import Component
+from vsrx.base.curricula import Curriculum
+from vsrx.base.process import own_torch
+from vsrx.estimators.pinn.estimator import Pinn
+from vsrx.estimators.pinn.loop import Loop
+from vsrx.geometry.domain import Domain
+from vsrx.laws.flux import Flux
+from vsrx.problem.workspace import Workspace
+from vsrx.recipe.case import load_case, pose
+from vsrx.recipe.loading import as_change, load_recipe, pairs, read_toml, shipped
+from vsrx.solver.solver import Solver, fastest_between
 
 
 def tiny_recipe(residual: str = "strong") -> dict[str, Any]:
-    """A shock and a fan under the Greenshields flux, with three small stacks and 24 steps."""
-    return {
-        "flux": {"name": "greenshields"},
-        "residual": {"name": residual} | ({"cells": 64} if residual == "scheme" else {}),
-        "network": {"base": [12, 12], "block": [12, 12], "blocks": 2},
-        "train": {"steps": 24, "points": 256, "batch": 128, "resample_every": 5, "dual_every": 2, "warmup": 4},
-        "domain": {"x": [0, 1], "t": [0, 0.5]},
-        "scenario": {
-            "initial": {"density": {"breaks": [0.3, 0.6], "values": [0.2, 0.7, 0.3]}},
-            "sensors": {"initial": 60, "times": 60},
-            "grid": [21, 30],
-            "cells": 100,
-        },
+    """The shipped recipe `tiny`: a shock and a fan, with three small stacks and 24 steps."""
+    return read_toml(shipped()["tiny"]) | {
+        "residual": {"name": residual} | ({"cells": 64} if residual == "scheme" else {})
     }
 
 
+@own_torch()
 def tiny_loop(
     folder: Path, *plugins: Component, residual: str = "strong", set: Mapping[str, Any] | None = None
 ) -> Loop:
     """The tiny problem, ready to step: call `begin()`, then `advance()` for each step, and look at `fit`."""
-    recipe = load_recipe(tiny_recipe(residual), [*map(as_change, plugins), *(set or {}).items()])
-    case = load_case(recipe, [])
-    return Loop(fitting.prepare(recipe, case.observations, case.domain, folder, plugins))
+    case = load_case(load_recipe(tiny_recipe(residual), [*map(as_change, plugins), *pairs(set)]), [])
+    return Pinn(training=case.recipe).loop(Workspace(folder), pose(case.recipe, case.observations, case.domain))
 
 
+@own_torch()
 def check_curriculum(
     curriculum: Curriculum, residuals: Sequence[str] = ("strong", "scheme"), set: Mapping[str, Any] | None = None
 ) -> None:
@@ -52,7 +46,7 @@ def check_curriculum(
     for residual in residuals:
         with tempfile.TemporaryDirectory() as scratch:
             whole, first, second = (
-                tiny_loop(Path(scratch, name), copy.deepcopy(curriculum), residual=residual, set=set)
+                tiny_loop(Path(scratch, name), curriculum, residual=residual, set=set)
                 for name in ("whole", "broken", "broken")
             )
             whole.run()
@@ -60,7 +54,7 @@ def check_curriculum(
             for _ in range(whole.fit.step // 2 + 1):
                 first.advance()
             first.save()
-            first.fit.hook.on_end(fit=first.fit)
+            first.hook.on_end(fit=first.fit)
             second.run()
             a, b = (
                 {**f.network.state_dict(), "multipliers": f.multipliers, "anchors": f.anchors}
@@ -70,6 +64,7 @@ def check_curriculum(
             assert_close(a, b, rtol=0, atol=0, msg=f"under the {residual} residual, a resumed fit differs: {advice}")
 
 
+@own_torch()
 def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
     """Check derivatives, wave speeds, consistency and conservation on the states between these (conserved) ones."""
     corners = torch.tensor(states, dtype=torch.float64)
@@ -106,9 +101,9 @@ def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
 
     faces, before = u.new_full((len(u) + 1, 2), 0.5), u.sum(0)
     speed = 2 * fastest_between(flux, u, point) + 1e-12
-    scheme = Scheme(flux, 1.0, speed_limit=speed if u.shape[1] > 1 else None)
+    solver = Solver(flux, Domain((0, len(u)), (0, 1), periodic=True), speed_limit=speed)
     for _ in range(20):
-        u = scheme.advance(u, stable_step(1.0, speed, flux.viscosity), faces, None)
+        u = solver.step(u, solver.time_step(len(u), speed), faces, [])
     assert u.isfinite().all(), "the scheme blows up on these states"
     if flux.source(u, point) is None:
         assert_close(u.sum(0) / size, before / size, msg="the scheme does not conserve the components on a ring")

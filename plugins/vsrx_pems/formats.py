@@ -50,7 +50,7 @@ def read(paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
     )
     table, parts = vsrx.Table(pd.DataFrame(), frame), []
     for path, kind in kinds.items():
-        with vsrx.reading(path):
+        with vsrx.Reader.reading(path):
             if kind != "metadata":
                 rows = (
                     _web(path)
@@ -79,9 +79,7 @@ def _stamped(rows: pd.DataFrame, path: Path, frame: vsrx.Frame, data: vsrx.Data)
         raise vsrx.InputError(f"{path}, row {rows['row'][bad.idxmax()]}, its time: {rows['stamp'][bad.idxmax()]} {why}")
 
     rows = rows.reset_index(drop=True)
-    moments = vsrx.localise(
-        rows["stamp"], frame.timezone, rows.groupby(list(rows.filter(["sensor", "lane"]))).ngroup(), refuse
-    )
+    moments = frame.localise(rows["stamp"], rows.groupby(list(rows.filter(["sensor", "lane"]))).ngroup(), refuse)
     start = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     return rows.assign(t=start + INTERVAL / 2 + data.offset, duration=INTERVAL, source=str(path))
 

@@ -21,18 +21,18 @@ ABREAST = 10.0  # metres within which loops on one edge are one station
 def read(paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
     files = defaultdict(list)
     for path in paths:
-        with vsrx.reading(path), path.open("rb") as file:
+        with vsrx.Reader.reading(path), path.open("rb") as file:
             files[next(iterparse(file, ["start"]))[1].tag].append(path)
     if missing := [role for tag, role in ROLES.items() if not files[tag]]:
         raise vsrx.InputError(f"SUMO data need three XML files. Missing: {' and '.join(missing)}.")
-    with vsrx.reading(files["net"][0]):
+    with vsrx.Reader.reading(files["net"][0]):
         net = sumolib.net.readNet(str(files["net"][0]), withInternal=True)
-    with vsrx.reading(files["additional"][0]):
+    with vsrx.Reader.reading(files["additional"][0]):
         loops = _place(net, pd.concat(_elements(path, "inductionLoop", "e1Detector") for path in files["additional"]))
 
     parts = []
     for path in files["detector"]:
-        with vsrx.reading(path):
+        with vsrx.Reader.reading(path):
             cells = _elements(path, "interval")
             if unknown := set(cells["id"]) - set(loops.index):
                 raise vsrx.InputError(f"{path} has the loop {min(unknown)!r}, which no additional file places")

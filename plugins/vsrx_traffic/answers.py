@@ -19,7 +19,7 @@ SETTLED = 300.0  # seconds: queues are found in the speed averaged over this lon
 def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
     frame, (t, x), field = run.frame, run.axes(), run.whole
     length = frame.local("km")
-    reference = options.reference_speed or vsrx.factor("60 mph" if length == "mi" else "100 km/h", "m/s")
+    reference = options.reference_speed or frame.si("60 mph" if length == "mi" else "100 km/h")
     sections = []
     if "speed" in field:
         slow = options.congested_below or reference / 2
@@ -29,7 +29,7 @@ def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
                 frame.header("head", "x"): frame.show("x", found["head"]),
                 "start" if frame.dated else frame.header("start", "t"): frame.show("t", found["start"].to_numpy()),
                 "end" if frame.dated else frame.header("end", "t"): frame.show("t", found["end"].to_numpy()),
-                f"longest queue [{length}]": found["queue"] / vsrx.factor(length, "m"),
+                f"longest queue [{length}]": found["queue"] / frame.si(length),
                 "note": found["note"],
             }
         )
@@ -50,14 +50,14 @@ def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
     if {"flow", "density"} <= field.keys():
         distance, time, delay = totals(t, x, field["flow"], field["density"], reference)
         row = {
-            f"vehicle-{length}": distance / vsrx.factor(length, "m"),
+            f"vehicle-{length}": distance / frame.si(length),
             "vehicle-hours": time / 3600,
             "delay [vehicle-hours]": delay / 3600,
         }
         sections.append(
             vsrx.Section("Totals", f"Delay is against {_speed(frame, reference)}.", {"totals": pd.DataFrame([row])})
         )
-        if isinstance(diagram := run.model(0, 0).flux, Diagram) and "flow" in run.observations.quantities:
+        if isinstance(diagram := run.flux, Diagram) and "flow" in run.observations.quantities:
             sections.append(_diagram(run, diagram))
     return sections
 
@@ -119,7 +119,7 @@ def _diagram(run: vsrx.Run, diagram: Diagram) -> vsrx.Section:
     ]
     if (inflow := run.metrics["parameters"].get("inflow")) and inflow["value"]:
         edges = np.asarray(diagram.reaches, float)
-        flows = np.array(inflow["value"]) * vsrx.factor(inflow["unit"], "veh/s/m") * np.diff(edges)
+        flows = np.array(inflow["value"]) * frame.si(inflow["unit"]) * np.diff(edges)
         section.text = "Net inflow is what ramps, lane changes and detectors' bias add between two stations."
         section.tables["net-inflow"] = pd.DataFrame(
             {

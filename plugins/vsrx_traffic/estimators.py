@@ -11,21 +11,24 @@ import vsrx
 
 KMH = 1 / 3.6
 WAVE = 5.0  # m/s: about the speed of waves in a queue, which makes distance and time comparable
-Field = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+Field = Callable[[np.ndarray], dict[str, np.ndarray]]  # of points (N, 2) as (t, x)
 
 
 class RoadEstimator(vsrx.Estimator):
-    def resolution(self, observations: vsrx.Observations) -> tuple[float, float]:
-        dt = observations.period / 2 if len(observations.stations) else max(observations.period / 2, 2.0)
-        return dt, min(WAVE * dt, spacing(observations) / 6) if len(observations.stations) else WAVE * dt
-
-    def fit(self, observations: vsrx.Observations) -> vsrx.Estimate:
+    def fit(self, problem: vsrx.Problem) -> vsrx.Estimate:
+        observations, names = problem.observations, problem.quantities
         if not observations.frame.units:
             raise vsrx.InputError("a road estimator needs data with units, such as 't [s],x [m],speed [km/h]'")
-        names = observations.quantities
         names = ["speed", "flow"] if {"speed", "flow"} <= set(names) else names  # density is then their ratio
         fields = [self.field(observations, name) for name in names]
-        return lambda t, x: {key: values for field in fields for key, values in field(t, x).items()}
+
+        def together(points: np.ndarray) -> dict[str, np.ndarray]:
+            return {key: values for field in fields for key, values in field(points[:, [1, 0]]).items()}
+
+        return vsrx.Pointwise(problem.flux, problem.domain, together, observations.resolution(WAVE))
+
+    def smooths(self) -> bool:
+        return True
 
     def field(self, observations: vsrx.Observations, name: str) -> Field:
         raise NotImplementedError
@@ -59,35 +62,6 @@ def neighbourhoods(known: np.ndarray, wanted: np.ndarray, count: int) -> Iterato
             tiles += np.array_split(tile[wanted[tile, (high - low).argmax()].argsort(kind="stable")], 2)
 
 
-class Linear(RoadEstimator):
-    """Linear interpolation: along each station in time and then between stations, or on triangles between probes."""
-
-    def field(self, observations: vsrx.Observations, name: str) -> Field:
-        from scipy.interpolate import LinearNDInterpolator, NearestNDInterpolator
-        from scipy.spatial import QhullError
-
-        points, values = readings(observations, name)
-        places = np.unique(points[:, 1])
-
-        def between_stations(t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
-            position, total = np.interp(x, places, np.arange(len(places))), np.zeros(len(t))
-            for i, place in enumerate(places):
-                near, own = abs(position - i) < 1, points[:, 1] == place
-                total[near] += (1 - abs(position[near] - i)) * np.interp(t[near], points[own, 0], values[own])
-            return {name: total}
-
-        def between_probes(t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
-            known, wanted = (points - points[0]) / [1, WAVE], (np.stack([t, x], -1) - points[0]) / [1, WAVE]
-            nearest = NearestNDInterpolator(known, values)(wanted)
-            try:
-                inside = LinearNDInterpolator(known, values)(wanted)
-            except QhullError:  # all on one line
-                return {name: nearest}
-            return {name: np.where(np.isnan(inside), nearest, inside)}
-
-        return between_stations if (observations["sensor"] != "").all() else between_probes
-
-
 class AdaptiveSmoothing(RoadEstimator):
     """Treiber and Helbing's adaptive smoothing: two kernels, sheared along free and congested waves, mixed by speed."""
 
@@ -118,8 +92,7 @@ class AdaptiveSmoothing(RoadEstimator):
                     out[k, tile] = (weights @ torch.tensor(values[near]).float()).numpy()
             return out
 
-        def mixed(t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
-            wanted = np.stack([t, x], -1)
+        def mixed(wanted: np.ndarray) -> dict[str, np.ndarray]:
             free, congested = both = smoothed(name, wanted)
             if "speed" not in observations.quantities:
                 return {name: both.mean(0)}
@@ -137,4 +110,4 @@ class Kriging(RoadEstimator):
         from vsrx_traffic.kriging import WaveProcess
 
         process = WaveProcess(observations, name)
-        return lambda t, x: dict(zip((name, f"{name} spread"), process(np.stack([t, x], -1)), strict=True))
+        return lambda wanted: dict(zip((name, f"{name} spread"), process(wanted), strict=True))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 UNITS = {"density": "veh/km", "speed": "km/h", "flow": "veh/h"}
-CRAWL = 0.05  # m/s; below about this, flow over speed says nothing of density
+CRAWL = 0.05  # m/s; below about this, flow over speed says nothing of density. A law without units is far slower
 
 
 class Diagram(vsrx.Flux):
@@ -62,10 +62,9 @@ class Diagram(vsrx.Flux):
 
     def reconcile(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         """Keep flow = density x speed, by way of the two that detectors measure."""
-        values = super().reconcile(values)
         if {"speed", "flow"} <= values.keys():
-            speed = values["speed"]
-            standing = CRAWL * (1 - speed / (20 * CRAWL)).relu()
+            speed, crawl = values["speed"], CRAWL if self.free_speed > 100 * CRAWL else 1e-4 * self.free_speed
+            standing = crawl * (1 - speed / (20 * crawl)).relu()
             density = (values["flow"] + standing * self.jam_density) / (speed + standing)
             values["density"] = self.admit(density)
             values["flow"] = values["density"] * speed

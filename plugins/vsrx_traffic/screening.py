@@ -25,9 +25,8 @@ def select(options: Traffic, table: vsrx.Table) -> vsrx.Table:
         if (wanted := getattr(options, label)) is not None:
             choices = set(rows[label].dropna()) if label in rows else set()
             if not (chosen := [choice for choice in choices if choice.casefold() == str(wanted).casefold()]):
-                raise vsrx.InputError(
-                    f"application.{label}: the data have no {label} {wanted!r}. {vsrx.nearest(wanted, choices)}"
-                )
+                others = ", ".join(sorted(choices)) or "none"
+                raise vsrx.InputError(f"application.{label}: the data have no {label} {wanted!r}. They have {others}.")
             rows = rows[rows[label].isin(chosen)]
     if labels and len(ways := rows[labels].dropna(how="all").drop_duplicates().sort_values(labels)) > 1:
         choices_text = "; ".join(

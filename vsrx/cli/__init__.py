@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from vsrx.errors import InputError, InterruptError, VsrxError
+from vsrx.base.errors import InputError, InterruptError, VsrxError, nearest
 
 app = typer.Typer(
     help="Reconstruct traffic, or any hyperbolic conservation law, from sparse sensors.",
@@ -34,8 +34,8 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the fits o
 
 
 def _prepare(plugins: list[Path] | None, changes: list[str] | None = None) -> list[tuple[str, Any]]:
+    from vsrx.base.registry import load_plugin
     from vsrx.recipe.loading import parse_change
-    from vsrx.registry import load_plugin
 
     for path in plugins or []:
         load_plugin(path)
@@ -58,10 +58,10 @@ def _open(folder: Path, plugins: list[Path] | None) -> Any:
 
     _prepare(plugins)
     read_manifest(folder)
-    from vsrx.runs.run import Run
+    from vsrx.api import Run
 
     run = Run(folder)
-    run.model(0, 0)
+    run.estimate(0, 0)
     notes = [f"{name} trained this run, and is not installed" for name in run.missing_plugins()]
     if not run.manifest.finished:
         notes.append("this run has not finished; it answers from its last checkpoint")
@@ -88,8 +88,8 @@ def train(
 ) -> None:
     """Train a recipe, and write a run folder with its report."""
     parsed = _checked(recipe, data, plugin, changes)
+    from vsrx.api import train
     from vsrx.cli.display import Progress, summary
-    from vsrx.runs.train import train
 
     with Progress() as progress:
         try:
@@ -126,10 +126,9 @@ def predict(
     spelling = dict(_prepare(None, changes))
     if others := spelling.keys() - {"data.dayfirst", "data.decimal"}:
         raise InputError(f"predict can set only data.dayfirst and data.decimal, not {min(others)}")
-    opened = _open(run, plugin)
-    from vsrx.runs.points import answer
-
-    count = answer(opened, points, out, stack, **{key.removeprefix("data."): value for key, value in spelling.items()})
+    count = _open(run, plugin).answer(
+        points, out, stack, **{key.removeprefix("data."): value for key, value in spelling.items()}
+    )
     _say(f"Wrote {count:,} rows to {out}")
 
 
@@ -194,7 +193,6 @@ def init(
     out: Annotated[Path | None, Option(help="[default: NAME.toml in this folder]")] = None,
 ) -> None:
     """Copy a shipped recipe to edit."""
-    from vsrx.errors import nearest
     from vsrx.recipe.loading import shipped
 
     known = shipped()
@@ -242,8 +240,8 @@ def plugins(
     """List the installed plugins, or start a new one."""
     if context.invoked_subcommand is None:
         _prepare(plugin)
+        from vsrx.base.registry import registry
         from vsrx.cli.display import show_plugins
-        from vsrx.registry import registry
 
         found = {"components": [entry.describe() for entry in registry().entries], "faults": registry().faults()}
         _say(json.dumps(found, indent=1)) if as_json else show_plugins(found)

@@ -15,10 +15,11 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from vsrx.components import Section
-    from vsrx.runs.run import Run
+    from vsrx.api import Run
+    from vsrx.base.components import Section
 
 PLAIN_EVERY = 5.0  # seconds between lines, away from a terminal
+SETTLING = 3.0  # seconds of progress on which the first estimate of the time left rests
 
 
 def _console(stderr: bool = False) -> Console:
@@ -38,7 +39,8 @@ class Progress:
         )
         self.folder: str | None = None
         self.row: dict[str, Any] = {}
-        self.began = self.printed = time.monotonic()
+        self.since: tuple[float, float] | None = None  # when progress was first seen, and how much
+        self.printed = time.monotonic()
 
     def __enter__(self) -> Self:
         if self.live:
@@ -55,12 +57,15 @@ class Progress:
             return
         now = time.monotonic()
         if event["label"] != self.row.get("label"):
-            self.began, self.row = now, {}
-        row = self.row = self.row | {"progress": 0} | dict(event)
-        share = (row["done"] + row["progress"] * min(row.get("abreast", 1), row["jobs"] - row["done"])) / row["jobs"]
-        left = timedelta(seconds=round((now - self.began) * (1 - share) / share)) if share else "?"
+            self.since, self.row = None, {}
+        row = self.row = self.row | dict(event)
+        share, left = row["progress"], "?"
+        if share and not self.since:  # starting workers and compiling say nothing of the pace
+            self.since = now, share
+        if self.since and now - self.since[0] >= SETTLING and share > self.since[1]:
+            left = str(timedelta(seconds=round((now - self.since[0]) * (1 - share) / (share - self.since[1]))))
         parts = [f"{row['label']} {row['done']}/{row['jobs']}"] * (row["jobs"] > 1)
-        if "step" in row:
+        if {"step", "loss", "active", "stacks"} <= row.keys():
             parts += [f"step {row['step']}", f"loss {row['loss']:.3e}", f"stacks {row['active']}/{row['stacks']}"]
         line = "  ".join([*parts, f"left {left}"])
         stacks = [
@@ -81,7 +86,7 @@ class Progress:
 
 
 def summary(run: Run) -> str:
-    from vsrx.results.metrics import held_out_sentences
+    from vsrx.reports.metrics import held_out_sentences
 
     metrics, lines = run.metrics, []
     for name, score in metrics.get("truth", {}).items():
@@ -101,7 +106,7 @@ def summary(run: Run) -> str:
 
 
 def show_sections(sections: Sequence[Section]) -> None:
-    from vsrx.results.tables import as_text
+    from vsrx.reports.tables import as_text
 
     console = _console()
     for section in sections:

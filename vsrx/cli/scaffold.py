@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from vsrx.errors import InputError, nearest
+from vsrx.base.errors import InputError, nearest
 
 KINDS = ("curriculum", "flux")
 

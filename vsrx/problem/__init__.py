@@ -1,1 +1,1 @@
-"""From files to a scaled problem: units, observations, domain."""
+"""What an estimator is given, and what it gives back."""

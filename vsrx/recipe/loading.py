@@ -2,21 +2,20 @@
 
 import copy
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from vsrx.components import Component
-from vsrx.errors import InputError, nearest
-from vsrx.recipe.scenario import profile_form
-from vsrx.recipe.settings import MANY, ONE, Recipe
-from vsrx.registry import registry
+from vsrx.base.components import Component
+from vsrx.base.errors import InputError, nearest
+from vsrx.base.registry import build, choice_of, registry
+from vsrx.base.validation import explained
+from vsrx.recipe.settings import MANY, OFFERED, ONE, Recipe
+from vsrx.solver.scenario import profile_form
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Path
-Changes = Mapping[str, Any] | Iterable[tuple[str, Any]]
+Changes = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
 PROFILES = ("scenario.initial", "scenario.left", "scenario.right")
 
 
@@ -60,7 +59,7 @@ def parse_change(text: str) -> tuple[str, Any]:
 
 
 def pairs(changes: Changes) -> list[tuple[str, Any]]:
-    return list(changes.items()) if isinstance(changes, Mapping) else list(changes)
+    return list(changes.items()) if isinstance(changes, Mapping) else list(changes or ())
 
 
 def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = True) -> Recipe:
@@ -79,83 +78,40 @@ def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = T
     for key, value in pairs(changes):
         for part in reversed(key.split(".")):
             value = {part: value}
-        raw = _merge(raw, _anchor_paths(value, Path()))
+        raw = _merge(raw, _normalised(value, Path()))
     return _validate(raw)
-
-
-def build(kind: str, table: Mapping[str, Any], where: str = "") -> Any:
-    """The component that a table names, with the table's other keys as its options."""
-    options = dict(table)
-    where = where or kind
-    if "name" not in options:
-        raise InputError(f"{where}.name is missing")
-    try:
-        cls = registry().find(kind, options.pop("name")).cls
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
-    with explained(cls, where):
-        return cls(**options)
 
 
 def as_change(component: Component) -> tuple[str, dict[str, Any]]:
     """The change to a recipe that chooses this instance's class and options."""
-    name = registry().adopt(component)
-    for key, kind in (ONE | MANY).items():  # type: ignore[operator]
-        if kind == component.kind:
-            return (
-                (f"{key}.{name}", component.options()) if key in MANY else (key, {"name": name} | component.options())
-            )
-    raise InputError(f"{component!r} is not a kind of component that a recipe can use")
+    keys = [key for key, kind in {**ONE, **MANY}.items() if kind == getattr(component, "kind", None)]
+    if not (keys and isinstance(component, Component)):
+        raise InputError(
+            f"plugins: {component!r} is not an instance of vsrx.Flux, vsrx.Curriculum or another component"
+        )
+    table = _own(choice_of(component), component.kind)
+    return (f"{keys[0]}.{table.pop('name')}", table) if keys[0] in MANY else (keys[0], table)
 
 
-@contextmanager
-def explained(model: type, where: str = "") -> Iterator[None]:
-    """Turn pydantic's first complaint into one sentence that names the key."""
-    try:
-        yield
-    except ValidationError as failure:
-        errors = failure.errors()
-        error = next((e for e in errors if e["type"] in ("extra_forbidden", "unexpected_keyword_argument")), errors[0])
-        path, keys = _walk(model, error["loc"])
-        key = ".".join(filter(None, (where, *path)))
-        if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-            message = f"unknown key {key!r}. {nearest(path[-1], keys)}"
-        elif error["type"] == "missing":
-            message = f"{key} is missing"
-        elif error["type"] == "literal_error":
-            choices = [word.strip("'") for word in error["ctx"]["expected"].replace(" or ", ", ").split(", ")]
-            message = f"{key} cannot be {error['input']!r}. {nearest(error['input'], choices)}"
-        elif error["type"] == "value_error":
-            message = f"{key}: {error['ctx']['error']}"
-        else:
-            message = f"{key} cannot be {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}"
-        raise InputError(message) from None
+def candidates(recipe: Recipe) -> list[tuple[dict[str, Any], Recipe]]:
+    """Each set of changes for validation to try, with its recipe. Changes that the estimator ignores make no other."""
+    found: dict[str, tuple[dict[str, Any], Recipe]] = {}
+    for changes in recipe.validation.candidates or [{}]:
+        changed = load_recipe(recipe, [("validation.candidates", []), *changes.items()])
+        found.setdefault(_method(changed), ({} if _method(changed) == _method(recipe) else changes, changed))
+    return list(found.values())
 
 
-def _walk(model: type, location: Sequence[int | str]) -> tuple[list[str], list[str]]:
-    """An error's location without pydantic's tags for union members, and the valid keys where it ends."""
-    path: list[str] = []
-    models, keys = [model], []
-    for depth, part in enumerate(map(str, location)):
-        tagged = [m for m in models if m.__name__ == part]
-        if tagged:
-            models = tagged
-            continue
-        fields = {name: f for m in models for name, f in getattr(m, "__pydantic_fields__", {}).items()}
-        if part in fields:
-            models = list(_models_in(fields[part].annotation))
-        elif depth and (part in ("number", "float", "bool", "str") or "[" in part or "-float" in part):
-            continue
-        keys = list(fields)
-        path.append(part)
-    return path, keys
+def members(recipe: Recipe) -> int:
+    return 1 if _method(recipe) == _method(recipe.member(1)) else recipe.members
 
 
-def _models_in(annotation: Any) -> Iterator[type]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)
+def _method(recipe: Recipe) -> str:
+    return repr((recipe.flux, choice_of(recipe.build_estimator())))
+
+
+def _own(table: dict[str, Any], kind: str) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if kind != "estimator" or key not in OFFERED}
 
 
 def _read(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
@@ -165,19 +121,22 @@ def _read(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def _inherit(raw: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
-    raw = _anchor_paths(raw, folder)
+    raw = _normalised(raw, folder)
     if "base" not in raw:
         return raw
     base = _read(locate(str(raw.pop("base")), folder), seen)
-    if "scenario" in raw and "initial" in raw["scenario"]:
-        base.pop("scenario", None)
+    with suppress(KeyError, TypeError):  # a start that is given in other quantities belongs to another scenario
+        if set(raw["scenario"]["initial"]) - set(base["scenario"]["initial"]):
+            del base["scenario"]
     if isinstance(raw.get("data"), dict) and raw["data"].get("files"):
         base.pop("scenario", None)
         base["domain"] = {"periodic": base.get("domain", {}).get("periodic", False)}
     return _merge(base, raw)
 
 
-def _anchor_paths(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _normalised(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With absolute paths, and a table for each component that is only named."""
+    raw |= {key: {"name": raw[key]} for key in ONE if isinstance(raw.get(key), str)}
     data = raw.get("data")
     if isinstance(data, dict) and isinstance(data.get("files"), list):
         data["files"] = [str((folder / str(file)).absolute()) for file in data["files"]]
@@ -209,8 +168,6 @@ def _surviving(old: dict[str, Any], new: Mapping[str, Any], path: str) -> dict[s
 def _validate(raw: dict[str, Any]) -> Recipe:
     raw = {key: value for key, value in raw.items() if value is not False or key not in ("guide", "application")}
     for key in ONE:
-        if isinstance(raw.get(key), str):
-            raw[key] = {"name": raw[key]}
         if isinstance(raw.get(key), dict) and isinstance(default := Recipe.model_fields[key].default, dict):
             raw[key] = default | raw[key]
     for key in MANY:
@@ -221,8 +178,13 @@ def _validate(raw: dict[str, Any]) -> Recipe:
 
     for key, kind in ONE.items():
         if (table := getattr(recipe, key)) is not None:
-            options = build(kind, table, key).options()
-            setattr(recipe, key, {"name": table["name"]} | options)
+            setattr(
+                recipe,
+                key,
+                {"name": table["name"]}
+                | {k: v for k, v in table.items() if k in OFFERED}
+                | _own(build(kind, table, key).options(), kind),
+            )
     for key, kind in MANY.items():
         tables = getattr(recipe, key)
         for name in tables:
@@ -236,6 +198,6 @@ def _validate(raw: dict[str, Any]) -> Recipe:
             if need not in gives:
                 residual = recipe.residual["name"]
                 raise InputError(f"the curriculum {name!r} needs {need!r}, which the residual {residual!r} cannot give")
-    for changes in recipe.validation.candidates:
-        load_recipe(recipe, [("validation.candidates", []), *changes.items()])
+    if recipe.validation.candidates:
+        candidates(recipe)
     return recipe

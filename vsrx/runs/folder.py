@@ -1,7 +1,6 @@
-"""The run folder: its manifest, its lock, and writes that never leave half a file."""
+"""The run folder: its manifest and its lock."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
@@ -11,12 +10,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from vsrx.errors import InputError, TrainingError
-from vsrx.problem.domain import Domain
-from vsrx.problem.units import Frame
+from vsrx.base.errors import InputError
+from vsrx.base.files import DRAFT, write
+from vsrx.base.units import Frame
+from vsrx.geometry.domain import Domain
 
-FORMAT = 1
-MANIFEST, LOCK, DRAFT = "run.json", ".lock", ".draft-"
+FORMAT = 2
+MANIFEST, LOCK, OBSERVATIONS = "run.json", ".lock", "observations.parquet"
 
 
 class Band(BaseModel):
@@ -35,7 +35,7 @@ class Manifest(BaseModel):
     frame: Frame
     masked: dict[str, int]
     domain: Domain
-    grid: tuple[int, int]  # times and places of the written field
+    grid: tuple[int, int] = (401, 501)  # times and places of the written field
     reported: list[str]  # the quantities and parameters that the data determine
     windows: list[tuple[float, float]]
     members: int
@@ -45,7 +45,7 @@ class Manifest(BaseModel):
     finished: bool = False
 
     def write(self, folder: Path) -> None:
-        write_text(folder / MANIFEST, self.model_dump_json(indent=1))
+        write(folder / MANIFEST, self.model_dump_json(indent=1))
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -92,28 +92,6 @@ def locked(folder: Path) -> Iterator[None]:
 
 def is_unused(folder: Path) -> bool:
     return not folder.is_dir() or all(path.name == LOCK or path.name.startswith(DRAFT) for path in folder.iterdir())
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the path's place only once it is whole and on the disk."""
-    draft = path.with_name(f"{DRAFT}{os.getpid()}-{path.name}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise TrainingError(f"cannot write {path}: {error.strerror or error}. Its last version is kept.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from vsrx import limits
-from vsrx.problem.domain import Domain
-from vsrx.problem.observations import Observations
+from vsrx.base import limits
+from vsrx.data.observations import Observations
+from vsrx.geometry.domain import Domain
 from vsrx.recipe.settings import Windows
 
 BLOCKS = 40  # stretches of time that moving sensors are held out by
@@ -47,7 +47,7 @@ def folds(observations: Observations, domain: Domain, count: int) -> list[np.nda
     # The outermost sensors stay in where there are enough others: a fold without one would be extrapolating.
     inner = places[1:-1] if len(places) > 4 else places if len(places) > 2 else places[:0]
     fixed, x = observations["sensor"] != "", observations["x"]
-    unit = domain.unit(observations["t"], x).clip(0, 1 - 1e-9)
+    unit = domain.unit(observations.points).clip(0, 1 - 1e-9)
     block = (unit[:, 1] * BLOCKS).astype(int) + (unit[:, 0] * 2).astype(int) * (count // 2)
     held = [np.where(fixed, np.isin(x, inner[k::count]), block % count == k) for k in range(count)]
     return [mask for mask in held if mask.any() and not mask.all()]

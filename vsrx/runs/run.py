@@ -1,47 +1,45 @@
 """A run folder, opened. It holds only data, so opening a stranger's runs no code from it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from vsrx import limits
-from vsrx.errors import InputError, VsrxError
-from vsrx.problem.observations import Observations
-from vsrx.problem.sheets import reading
+from vsrx.base import limits
+from vsrx.base.errors import InputError, reading
+from vsrx.base.process import own_torch
+from vsrx.base.registry import registry
+from vsrx.data.grids import Truth, dataset, read_truth
+from vsrx.data.observations import Observations
+from vsrx.data.points import read_points
+from vsrx.geometry.cells import nodes
+from vsrx.laws.flux import Flux
+from vsrx.problem.estimate import Estimate
+from vsrx.problem.workspace import Workspace
 from vsrx.recipe.settings import Recipe
-from vsrx.registry import registry
-from vsrx.runs import plan, points
-from vsrx.runs.folder import fit_folder, read_manifest
-from vsrx.training import store
-from vsrx.training.model import CHECKPOINT, Model, load_guide
+from vsrx.runs import plan
+from vsrx.runs.folder import OBSERVATIONS, fit_folder, read_manifest
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from vsrx.results.truth import Truth, TruthLike
-
-OBSERVATIONS = "observations.parquet"
-METRICS = "metrics.json"
-TRUTH = "truth.nc"
-FIELD = "field.nc"
-REPORT = "report.html"
+METRICS, TRUTH = "metrics.json", "truth.nc"
 
 
-class Run:
-    """Methods take and give the user's units, except `values` and `grid`, which are for plugins and in SI."""
+class StoredRun:
+    """`predict` and `field` take and give the user's units. The other methods are for plugins, and in SI."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.manifest = read_manifest(self.folder)
         self.frame, self.domain = self.manifest.frame, self.manifest.domain
-        self.model = lru_cache(2 * self.manifest.members)(self._load)  # few at a time, however long the record
+        self.fits = list(np.ndindex(len(self.manifest.windows), self.manifest.members))  # (window, member)
+        self.estimate = lru_cache(2 * self.manifest.members)(self._load)  # few at a time, however long the record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.folder,)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -76,58 +74,47 @@ class Run:
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        """When and why stacks were unlocked and fits ended."""
+        """When and why stacks were unlocked, solves blew up and fits ended."""
         return self._by_fit("events")
 
     @cached_property
     def truth(self) -> Truth | None:
-        from vsrx.results.truth import read_truth
-
         return read_truth(self.folder / TRUTH, self.frame, self.quantities) if (self.folder / TRUTH).exists() else None
+
+    @cached_property
+    def flux(self) -> Flux:
+        """With the first fit's parameters."""
+        return self.estimate(0, 0).flux
 
     @cached_property
     def quantities(self) -> dict[str, str]:
         """Those that the data determine, with their default units."""
-        return {
-            name: unit for name, unit in self.model(0, 0).flux.quantities().items() if name in self.manifest.reported
-        }
+        return {name: unit for name, unit in self.flux.quantities().items() if name in self.manifest.reported}
 
     @property
     def stacks(self) -> int:
-        return self.model(0, 0).network.active
+        return self.estimate(0, 0).stacks
 
     def predict(self, where: pd.DataFrame | str | Path, stack: int | None = None) -> xr.Dataset:
         """Every quantity at the rows of a table with columns t and x, along the dimension `point`."""
-        places = pd.concat(points.read(self, where))
-        t, x = places["t"].to_numpy(), places["x"].to_numpy()
-        return self._dataset(self.values(t, x, stack), ("point",), ("point", t), ("point", x))
+        points = np.concatenate([*self.points(where)])
+        return dataset(
+            self.frame, self.values(points, stack), ("point",), ("point", points[:, 1]), ("point", points[:, 0])
+        )
 
     def field(self, t: Any = None, x: Any = None, stack: int | None = None) -> xr.Dataset:
         """Every quantity on a grid of times and places, by default the run's own."""
         times, places = self.axes()
         first = self.frame.moments(times[0])[0] if self.frame.dated else times[0] / self.frame.factor("t")
         if t is not None:
-            along = pd.DataFrame({"t": t, "x": places[0] / self.frame.factor("x")})
-            times = next(points.read(self, along))["t"].to_numpy()
+            times = next(self.points(pd.DataFrame({"t": t, "x": places[0] / self.frame.factor("x")})))[:, 1]
         if x is not None:
-            places = next(points.read(self, pd.DataFrame({"t": first, "x": np.asarray(x)})))["x"].to_numpy()
-        return self.on_grid(self.grid(times, places, stack), times, places)
+            places = next(self.points(pd.DataFrame({"t": first, "x": np.asarray(x)})))[:, 0]
+        return Truth(times, places, self.grid(times, places, stack)).to_dataset(self.frame)
 
-    def evaluate(self, truth: TruthLike | None = None) -> dict[str, Any]:
-        """Errors by quantity against a truth: a .nc, .npz or table file, a Dataset or a DataFrame, or the run's own."""
-        from vsrx.results.metrics import against
-        from vsrx.results.truth import read_truth
-
-        known = self.truth if truth is None else read_truth(truth, self.frame, self.quantities).within(self.domain)
-        if known is None:
-            raise InputError(f"{self.folder} has no truth of its own. Give one with --truth.")
-        return against(self, known)
-
-    def report(self, path: str | Path | None = None) -> Path:
-        """Write the report afresh."""
-        from vsrx.results.outputs import write_report
-
-        return write_report(self, Path(path or self.folder / REPORT))
+    def points(self, table: pd.DataFrame | str | Path, **spelling: Any) -> Iterator[np.ndarray]:
+        """A table's points, a chunk at a time. `spelling` may hold `dayfirst` and `decimal`."""
+        return read_points(table, self.frame, self.domain, **{"dayfirst": self.recipe.data.dayfirst} | spelling)
 
     def axes(self) -> tuple[np.ndarray, np.ndarray]:
         times, places = self.manifest.grid
@@ -144,48 +131,37 @@ class Run:
         limits.refuse_above(len(t) * len(x), limits.GRID, "nodes in the grid", "Ask for a coarser one.")
         parts = []
         for times in np.array_split(t, min(len(t), len(t) * len(x) // 250_000 + 1)):
-            values = self.values(times.repeat(len(x)), np.tile(x, len(times)), stack)
-            parts.append({name: v.reshape(len(times), len(x)).astype(self.dtype) for name, v in values.items()})
+            values = self.values(nodes(times, x), stack)
+            parts.append(
+                {name: v.reshape(len(times), len(x)).astype(self.recipe.train.dtype) for name, v in values.items()}
+            )
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def values(self, t: np.ndarray, x: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:
-        """Every quantity, and its band if it has one, blended over the fits. NaN in a gap that no window covers."""
-        if stack is not None and not -self.stacks <= stack < self.stacks:
-            raise InputError(f"there is no stack {stack}: this run has stacks 0 to {self.stacks - 1}")
-        sums = {name: np.zeros(len(t)) for name in self.quantities}
-        total = np.zeros(len(t))
-        for window, index in self._windows_of(t):
-            weight = plan.blend(t[index], self.manifest.windows[window])
-            for member in range(self.manifest.members):
-                model = self.model(window, member)
-                depth = min(self.manifest.depth if stack is None else stack, model.network.active - 1)
-                for name, v in model.predict(t[index], x[index], depth).items():
-                    if name.removesuffix(" spread") in self.quantities:
-                        sums.setdefault(name, np.zeros(len(t)))[index] += weight * v
-                total[index] += weight
-        total[total == 0] = np.nan
-        means = {name: v / total for name, v in sums.items()}
+    def values(self, points: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:
+        """Each quantity that the data determine at points (N, 2), and its band if it has one."""
+        means = self.blend(points, stack)
         values = {name: means[name] for name in self.quantities}
-        bands = {name: band for name, band in self.manifest.bands.items() if name in values}
-        for name, band in bands.items():
+        for name in [name for name in self.manifest.bands if name in values]:
+            band = self.manifest.bands[name]
             half = means.get(f"{name} spread", 1) * np.interp(means[name], band.levels, band.factors)
-            low, high = self.model(0, 0).flux.limits(name)
-            values[f"{name} low"], values[f"{name} high"] = (
-                np.clip(means[name] + s * half, low, high) for s in (-1, 1)
-            )
+            for end, sign in (("low", -1), ("high", 1)):
+                values[f"{name} {end}"] = np.clip(means[name] + sign * half, *self.flux.limits(name))
         return values
 
-    def on_grid(self, values: dict[str, np.ndarray], t: np.ndarray, x: np.ndarray) -> xr.Dataset:
-        return self._dataset(values, ("t", "x"), ("t", t), ("x", x))
-
-    def _dataset(self, values: dict[str, np.ndarray], dims: tuple[str, ...], t: Any, x: Any) -> xr.Dataset:
-        from vsrx.results.truth import dataset
-
-        return dataset(self.frame, values, dims, t, x)
-
-    @property
-    def dtype(self) -> str:
-        return str(self.manifest.recipe.get("train", {}).get("dtype", "float32"))
+    def blend(self, points: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:
+        """The weighted mean of the fits' estimates. It is NaN in a gap that no window covers, and nowhere else."""
+        if stack is not None and not -self.stacks <= stack < self.stacks:
+            raise InputError(f"there is no stack {stack}: this run has stacks 0 to {self.stacks - 1}")
+        sums, total = {name: np.zeros(len(points)) for name in self.flux.quantities()}, np.zeros(len(points))
+        for window, index in self._windows_of(points[:, 1]):
+            weight = plan.blend(points[index, 1], self.manifest.windows[window])
+            for member in range(self.manifest.members):
+                estimate = self.estimate(window, member)
+                depth = min(self.manifest.depth if stack is None else stack, estimate.stacks - 1)
+                for name, v in estimate(points[index], depth).items():
+                    sums.setdefault(name, np.zeros(len(points)))[index] += weight * v
+                total[index] += weight
+        return {name: v / np.where(total > 0, total, np.nan) for name, v in sums.items()}
 
     def _windows_of(self, t: np.ndarray) -> Iterator[tuple[int, np.ndarray | slice]]:
         if len(self.manifest.windows) == 1:
@@ -197,25 +173,19 @@ class Run:
             if len(index := order[ordered.searchsorted(start) : ordered.searchsorted(end, "right")]):
                 yield window, index
 
-    def _load(self, window: int, member: int) -> Model:
-        folder = fit_folder(self.folder, window, member)
-        if not self.manifest.finished and not (folder / CHECKPOINT).exists():
+    @own_torch()
+    def _load(self, window: int, member: int) -> Estimate:
+        workspace = Workspace(fit_folder(self.folder, window, member))
+        if not (self.manifest.finished or workspace.started):
             raise InputError(f"{self.folder} stopped before it could predict. Run its command again with --resume.")
-        saved = store.load(folder / CHECKPOINT)["model"]
         for missing in self.missing_plugins():
             if missing.startswith("the flux"):
                 raise InputError(f"{self.folder} needs {missing}. Install it, or load its file with --plugin.")
-        try:
-            return Model.restore(saved, load_guide(folder) if saved["guided"] else None)
-        except VsrxError:
-            raise
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{folder / CHECKPOINT} is damaged: {error}") from None
+        return workspace.estimate()
 
     def _by_fit(self, key: str) -> pd.DataFrame:
         rows = []
-        for window in range(len(self.manifest.windows)):
-            for member in range(self.manifest.members):
-                if (path := fit_folder(self.folder, window, member) / CHECKPOINT).exists() or self.manifest.finished:
-                    rows += [{"window": window, "member": member} | row for row in store.load(path)[key]]
+        for window, member in self.fits:
+            if (workspace := Workspace(fit_folder(self.folder, window, member))).started or self.manifest.finished:
+                rows += [{"window": window, "member": member} | row for row in workspace.load()[key]]
         return pd.DataFrame(rows)

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from vsrx.components import Section
-from vsrx.results.tables import as_csv, as_text
-from vsrx.runs.folder import replacing, write_text
+from vsrx.base.components import Section
+from vsrx.base.files import replacing, write
+from vsrx.reports.tables import as_csv, as_text
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 
@@ -85,11 +85,11 @@ class Comparison:
         return "\n".join([rf"\begin{{tabular}}{{l{'r' * (summary.shape[1] - 1)}}}", *body, r"\end{tabular}", ""])
 
     def write(self) -> None:
-        write_text(self.folder / "runs.csv", as_csv(self.runs.drop(columns="squares", errors="ignore")))
+        write(self.folder / "runs.csv", as_csv(self.runs.drop(columns="squares", errors="ignore")))
         if self.scored.empty:
             return
-        write_text(self.folder / "summary.csv", as_csv(self.summary()))
-        write_text(self.folder / "summary.tex", self.latex())
+        write(self.folder / "summary.csv", as_csv(self.summary()))
+        write(self.folder / "summary.tex", self.latex())
         figure = self.box_plots()
         for kind in ("pdf", "png"):
             with replacing(self.folder / f"errors.{kind}") as draft:

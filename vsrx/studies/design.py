@@ -9,10 +9,11 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from vsrx import limits
-from vsrx.errors import InputError, nearest
-from vsrx.recipe.loading import explained, locate, read_toml
-from vsrx.recipe.scenario import Settings
+from vsrx.base import limits
+from vsrx.base.components import Settings
+from vsrx.base.errors import InputError, nearest
+from vsrx.base.validation import explained
+from vsrx.recipe.loading import locate, read_toml
 
 
 class Budget(Settings):
@@ -63,7 +64,7 @@ class Design(Settings):
     baseline: str | None = None
     """The variant that the others are compared with; by default the first."""
     quantity: str | None = None
-    """The quantity that is scored; by default the truth's first."""
+    """The quantity that is scored; by default the truth's first that the baseline's data determine."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Errors, limits, units and files; the plugin contract and the registry."""

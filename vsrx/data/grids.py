@@ -1,0 +1,101 @@
+"""Fields on a grid: the truth that scores a run, and the xarray form that vsrx gives and takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from vsrx.base import limits
+from vsrx.base.errors import InputError, reading
+from vsrx.base.units import Frame, factor
+from vsrx.data.columns import Columns
+from vsrx.data.settings import Data
+from vsrx.data.sheets import read_sheets
+from vsrx.geometry.domain import Domain, inside
+
+TruthLike: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Truth:
+    """In SI units. Each quantity is (len(t), len(x)), and NaN where it is not known."""
+
+    t: np.ndarray
+    x: np.ndarray
+    values: dict[str, np.ndarray]
+
+    def within(self, domain: Domain) -> Self:
+        rows, columns = inside(self.t, domain.t), inside(self.x, domain.x)
+        if not (rows.any() and columns.any()):
+            raise InputError("the truth lies wholly outside the run's domain. Check its units and clock.")
+        return type(self)(self.t[rows], self.x[columns], {n: v[rows][:, columns] for n, v in self.values.items()})
+
+    def to_dataset(self, frame: Frame) -> xr.Dataset:
+        return dataset(frame, self.values, ("t", "x"), ("t", self.t), ("x", self.x))
+
+
+def dataset(frame: Frame, values: Mapping[str, np.ndarray], dims: tuple[str, ...], t: Any, x: Any) -> xr.Dataset:
+    """SI values in the user's units. `t` and `x` are each a dimension and its values. Dates are in UTC."""
+
+    def variable(quantity: str, dims: Any, values: np.ndarray) -> Any:
+        if quantity == "t" and frame.dated:
+            return dims, frame.moments(values).tz_convert(None), {"timezone": frame.timezone or "UTC"}
+        unit = frame.units.get(quantity)
+        return dims, values / frame.factor(quantity), {"units": unit} if unit else {}
+
+    return xr.Dataset(
+        {name: variable(name.removesuffix(" low").removesuffix(" high"), dims, v) for name, v in values.items()},
+        {"t": variable("t", *t), "x": variable("x", *x)},
+    )
+
+
+def read_truth(source: TruthLike, frame: Frame, quantities: Mapping[str, str]) -> Truth:
+    """From a Dataset or NetCDF file, an .npz with `t`, `x` and fields in the data's units, or a sensor table."""
+    if isinstance(source, xr.Dataset):
+        return _from_dataset(source, frame, quantities)
+    if isinstance(source, pd.DataFrame) or Path(source).suffix not in (".nc", ".npz"):
+        return _from_table(source, frame, quantities)
+    with reading(path := Path(source)):
+        if path.suffix == ".nc":
+            return _from_dataset(xr.load_dataset(path, engine="h5netcdf", decode_timedelta=False), frame, quantities)
+        with np.load(path) as arrays:
+            fields = {name: (("t", "x"), arrays[name]) for name in quantities if name in arrays}
+            return _from_dataset(xr.Dataset(fields, {"t": arrays["t"], "x": arrays["x"]}), frame, quantities)
+
+
+def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str]) -> Truth:
+    kinds = {"t": "s", "x": "m", **quantities}
+
+    def in_si(name: str) -> np.ndarray:
+        values, unit = data[name].transpose("t", "x", missing_dims="ignore").to_numpy(), data[name].attrs.get("units")
+        if values.dtype.kind == "M":
+            return np.asarray((values - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+        own = not unit or unit == frame.units.get(name)
+        return np.asarray(values.astype(float) * (frame.factors.get(name, 1) if own else factor(unit, kinds[name])))
+
+    names = [name for name in quantities if name in data]
+    if not names or not {"t", "x"} <= set(data.coords):
+        raise InputError(f"the truth needs the coordinates t and x, and one of {', '.join(quantities)}")
+    return Truth(in_si("t"), in_si("x") * (-1 if frame.falling else 1), {name: in_si(name) for name in names})
+
+
+def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Mapping[str, str]) -> Truth:
+    data = Data(timezone=frame.timezone)
+    columns = Columns(quantities, data)
+    (sheet,) = read_sheets(source, columns.score, data)
+    table = columns.table(sheet)
+    if bool(table.frame.units) != bool(frame.units):
+        raise InputError(f"{sheet.source} and the run's data must both have units, or both have none")
+    rows = table.rows.assign(x=table.rows["x"] * (-1 if frame.falling else 1))
+    limits.refuse_above(
+        rows["t"].nunique() * rows["x"].nunique(), limits.GRID, "times by places in the truth", "Thin it."
+    )
+    names = [name for name in quantities if name in rows]
+    wide = rows.groupby(["t", "x"])[names].mean().unstack()
+    return Truth(
+        wide.index.to_numpy(), wide[names[0]].columns.to_numpy(), {name: wide[name].to_numpy() for name in names}
+    )

@@ -1,0 +1,101 @@
+"""Readings: raw from a reader as a `Table`, and clean as `Observations`."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from vsrx.base.units import Frame
+
+PLACE = ["t", "x", "duration", "sensor"]
+
+
+@dataclass
+class Table:
+    """Readings in SI units, with x still counted as the user counts it.
+
+    `rows` has `t` (the middle of the reading's interval), `x`, `duration`, the quantities, and `source` and `row` for
+    messages. It may have `sensor`, and labels that an application understands.
+    """
+
+    rows: pd.DataFrame
+    frame: Frame
+    masked: dict[str, int] = field(default_factory=dict)  # how many readings were set aside, by reason
+
+    def count(self, reason: str, number: int) -> None:
+        if number:
+            self.masked[reason] = self.masked.get(reason, 0) + int(number)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Quantities at places, each averaged over `duration` around `t`, sorted by time.
+
+    Initial data, boundary traces, detectors and probes are all rows here. A missing value is NaN, and `sensor` is
+    empty for a reading that no fixed sensor made.
+    """
+
+    rows: pd.DataFrame
+    frame: Frame
+    masked: dict[str, int] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.rows[name].to_numpy(copy=True)
+
+    @property
+    def points(self) -> np.ndarray:
+        """(N, 2), as (x, t)."""
+        return self.rows[["x", "t"]].to_numpy(copy=True)
+
+    @cached_property
+    def quantities(self) -> list[str]:
+        return [name for name in self.rows if name not in PLACE and self.rows[name].notna().any()]
+
+    @cached_property
+    def stations(self) -> pd.Series:
+        """Each fixed sensor's position, in the direction of flow."""
+        return self.rows[self.rows["sensor"] != ""].groupby("sensor")["x"].first().sort_values()
+
+    @cached_property
+    def period(self) -> float:
+        """The usual time between a sensor's readings."""
+        fixed = self.rows[self.rows["sensor"] != ""]
+        steps = fixed.groupby("sensor")["t"].diff().to_numpy() if len(fixed) else np.diff(np.unique(self["t"]))
+        return float(np.median(steps[steps > 0])) if (steps > 0).any() else 1.0
+
+    def resolution(self, speed: float) -> tuple[float, float]:
+        """Steps in t and x of a grid that holds all that the readings can show of waves at about this speed."""
+        places, dt = np.unique(self.stations), self.period / 2
+        if len(places) > 1:
+            return dt, min(speed * dt, float(np.diff(places).mean()) / 6)
+        dt = max(dt, float(np.sqrt(np.ptp(self.points, axis=0).prod() / speed / len(self))) / 4)
+        return dt, speed * dt
+
+    def where(self, keep: np.ndarray | pd.Series) -> Self:
+        return replace(self, rows=self.rows[keep].reset_index(drop=True))
+
+    def between(self, start: float, end: float) -> Self:
+        t = self.rows["t"]
+        return replace(
+            self, rows=self.rows.iloc[t.searchsorted(start) : t.searchsorted(end, "right")].reset_index(drop=True)
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """As a plain sensor table in the user's units, which reads back the same."""
+        frame, names = self.frame, ["t", "x", *self.quantities]
+        table = pd.DataFrame({frame.header(name): self[name] / frame.factor(name) for name in names})
+        if frame.units.get("t") == "date":
+            table["t"] = frame.moments(self["t"]) if frame.timezone else frame.show("t", self["t"])
+        if self["duration"].any():
+            table.insert(2, "duration [s]" if frame.units else "duration", self["duration"])
+        return table
+
+    def digest(self) -> str:
+        hashes = pd.util.hash_pandas_object(self.rows[sorted(self.rows)], index=False).to_numpy()
+        return hashlib.sha256(hashes.tobytes() + str(sorted(self.rows)).encode()).hexdigest()[:16]

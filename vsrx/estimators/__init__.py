@@ -1,0 +1,1 @@
+"""The stacked PINN and its classical peers."""

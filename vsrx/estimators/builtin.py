@@ -1,0 +1,17 @@
+"""The components that come with the core, registered like any plugin's."""
+
+from vsrx.base.hookspecs import Add
+from vsrx.estimators.finite_volume import FiniteVolume
+from vsrx.estimators.linear import Linear
+from vsrx.estimators.pinn.components import Adam, Scheme, Soap, Strong
+from vsrx.estimators.pinn.estimator import Pinn
+
+
+def register(add: Add) -> None:
+    add("pinn", Pinn)
+    add("finite-volume", FiniteVolume)
+    add("linear", Linear)
+    add("strong", Strong)
+    add("scheme", Scheme)
+    add("adam", Adam)
+    add("soap", Soap)

@@ -1,0 +1,54 @@
+"""A plain solve of the readings. Given the start and both ends, it is the classical method to beat."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from vsrx.base import limits
+from vsrx.estimators.guided import Guided
+from vsrx.estimators.linear import Linear
+
+if TYPE_CHECKING:
+    from vsrx.problem.estimate import Estimate
+    from vsrx.problem.problem import Problem
+
+
+class FiniteVolume(Guided):
+    """Solve the law forward from the readings along the start and the two ends. It learns no parameters.
+
+    A side that sensors don't give in full comes from the guide, or else from linear interpolation.
+    """
+
+    cells: Annotated[int, Field(ge=8, le=limits.CELLS)] = 2000
+    """Cells. A horizon that waves cross many times gets fewer."""
+    second_order: bool = True
+    """False is Godunov's kind of scheme."""
+
+    def fit(self, problem: Problem) -> Estimate:
+        import torch
+
+        from vsrx.estimators.traces import Traces
+        from vsrx.geometry.cells import grid_shape
+        from vsrx.problem.estimate import MOST_NODES, Gridded
+        from vsrx.solver.solver import Solver
+
+        def at_time(line: Any, t: float) -> torch.Tensor:
+            return line(flux, problem.like.new_tensor([(t - domain.t[0]) / domain.duration]))[0]
+
+        flux, domain, start = problem.flux, problem.domain, self.start(problem)
+        crossings = problem.speed * domain.duration / domain.length
+        cells = max(8, round(self.cells / math.sqrt(max(1, crossings))))
+        traces = Traces(problem, start or Linear().fit(problem))
+        ends: list[Any] = [partial(at_time, line) for line in traces.ends] or [None, None]
+
+        dx = domain.length / cells
+        times, places = grid_shape(domain, (dx / problem.speed, dx), MOST_NODES)
+        t, x = (
+            torch.linspace(*span, count, dtype=torch.float64) for span, count in ((domain.t, times), (domain.x, places))
+        )
+        u = Solver(flux, domain, self.second_order).solve(traces.cell_means(flux, cells), t.tolist(), x, ends)
+        return self.credited(Gridded(flux, domain, list(flux.components), u.movedim(-1, 0)), start)

@@ -1,0 +1,31 @@
+"""An estimator that starts from another's estimate."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from vsrx.base.components import Choice
+from vsrx.base.registry import build
+from vsrx.problem.estimator import Estimator
+
+if TYPE_CHECKING:
+    from vsrx.problem.estimate import Estimate, Gridded
+    from vsrx.problem.problem import Problem
+
+
+class Guided(Estimator):
+    guide: Choice | None = None
+
+    def start(self, problem: Problem) -> Gridded | None:
+        """The guide's estimate, which is made once for a problem."""
+        if self.guide is None:
+            return None
+        guide: Estimator = build("estimator", self.guide, "guide")
+        if (key := repr((type(guide), guide.options()))) not in problem.fitted:
+            problem.fitted[key] = guide.fit(problem).gridded
+        return problem.fitted[key]
+
+    def credited(self, estimate: Estimate, start: Estimate | None) -> Estimate:
+        if self.guide and start:
+            estimate.basis[f"{self.guide['name']} (the guide alone)"] = start
+        return estimate

@@ -1,0 +1,1 @@
+"""The vanishing stacked residual PINN: its network, residuals, loss and loop."""

@@ -1,0 +1,25 @@
+"""Compile a function where the machine can, and otherwise run the same code as it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+VARIANTS = 256  # of one function in a process: each depth of each fit has its own
+
+
+class Compiled:
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.plain = function
+        self.fast: Callable[..., Any] | None = torch.compile(function, **options)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.fast:
+            try:
+                with torch._dynamo.config.patch(recompile_limit=VARIANTS):
+                    return self.fast(*arguments)
+            except (
+                torch._dynamo.exc.ShortenTraceback
+            ):  # the base of every backend's failure: no C++ compiler, no Triton
+                self.fast = None
+        return self.plain(*arguments)

@@ -1,0 +1,103 @@
+"""The parts of the PINN that a recipe chooses: its residual and its optimiser."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from vsrx.base import limits
+from vsrx.base.components import Component
+
+if TYPE_CHECKING:
+    import torch
+
+    from vsrx.estimators.pinn.operator import Operator
+    from vsrx.problem.problem import Problem
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Residual(Component):
+    """A way to measure how far the network is from obeying the conservation law."""
+
+    kind: ClassVar[str] = "residual"
+    gives: ClassVar[tuple[str, ...]] = ()
+
+    def bind(self, problem: Problem) -> Operator:
+        raise NotImplementedError
+
+
+class Optimiser(Component):
+    """Builds one torch optimiser for each group of parameters, when that group starts to train."""
+
+    kind: ClassVar[str] = "optimiser"
+    rate: PositiveFloat = 1e-3
+    """Peak learning rate."""
+
+    def build(self, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+        raise NotImplementedError
+
+
+class Strong(Residual):
+    """The paper's residual: the viscous conservation law itself, at points."""
+
+    gives: ClassVar = ("viscosity gradient",)
+
+    steep: NonNegativeFloat = 10.0
+    """In a viscous law's front that is steeper than this, in ranges of the state per length of the domain, the
+    residual is divided by the slope, so that it does not drown the rest. 0 is the paper's residual."""
+
+    def bind(self, problem: Problem) -> Operator:
+        from vsrx.estimators.pinn.strong import StrongResidual
+
+        return StrongResidual(problem, self.steep)
+
+
+class Scheme(Residual):
+    """The mismatch with the network's own earlier state, carried forward by a finite-volume scheme."""
+
+    cells: Annotated[int, Field(ge=16, le=limits.CELLS)] = 2000
+    """Cells at the end of training. A horizon that waves cross many times gets fewer."""
+    slices: Annotated[int, Field(ge=2, le=64)] = 2
+    """The fewest time slices, where sensors give the initial state and both ends. Otherwise 4 to 6 times as many."""
+    blur: NonNegativeFloat = 0.004
+    """Half-width of the last stack's window at the start, as a share of the domain. It shrinks to nothing, since a
+    shock that is sharp too early has no gradient left to move by."""
+    balance: NonNegativeFloat = 25.0
+    """Weight of the window means, which carry information back in time and to learned parameters."""
+    variation: NonNegativeFloat = 0.003
+    """Weight of the initial state's total variation, which keeps what no sensor sees plain. Dense sensors fade it."""
+
+    def bind(self, problem: Problem) -> Operator:
+        from vsrx.estimators.pinn.scheme import SchemeResidual
+
+        return SchemeResidual(problem, **self.options())
+
+
+class Adam(Optimiser):
+    """Kingma and Ba's Adam."""
+
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    """Decay of the first and second moments."""
+
+    def build(self, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+        import torch
+
+        return torch.optim.Adam(parameters, self.rate, self.betas, fused=True)
+
+
+class Soap(Optimiser):
+    """SOAP: Adam in the eigenbasis of Shampoo's preconditioner."""
+
+    rate: PositiveFloat = 5e-3
+    """Peak learning rate."""
+    betas: tuple[Beta, Beta] = (0.9, 0.95)
+    """Decay of the first moment, and of the second moment and the preconditioner."""
+    refresh_every: PositiveInt = 10
+    """Steps between updates of the eigenbasis."""
+
+    def build(self, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+        from vsrx.estimators.pinn.soap import BatchedSoap
+
+        return BatchedSoap(parameters, self.rate, self.betas, self.refresh_every)

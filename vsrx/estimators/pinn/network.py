@@ -1,0 +1,145 @@
+"""The vanishing stacked residual network (eq. 4)."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from vsrx.base.process import own_torch
+from vsrx.estimators.pinn.guide import Guide
+from vsrx.estimators.pinn.jets import Jet, Layer, grouped, perceptron, ungrouped
+from vsrx.estimators.pinn.settings import Network
+from vsrx.geometry.cells import interpolate
+from vsrx.geometry.domain import Domain
+
+# Ridges sharpen into shocks by growing the weights, the first layer's most. A gain on a layer multiplies its learning
+# rate, and a small one on the output damps the optimiser's noise.
+RIDGE_GAIN, HIDDEN_GAIN, BASE_GAIN = 3.0, 2.0, 0.3
+FEEDBACK_GAIN = 2.0  # brings a state of unit range to the range of the coordinates
+
+
+class Block(nn.Module):
+    """A tanh perceptron with a gain. Each layer is one matrix, with the bias as its last column."""
+
+    def __init__(self, widths: list[int], alpha: float | None, ridged: bool) -> None:
+        super().__init__()
+        self.layers = nn.ParameterList(torch.zeros(out, inputs + 1) for inputs, out in pairwise(widths))
+        self.alpha = None if alpha is None else nn.Parameter(torch.tensor(alpha))
+        self.gains = (RIDGE_GAIN, HIDDEN_GAIN, BASE_GAIN) if ridged else (1.0, 1.0, 1.0)
+
+    def gained(self) -> list[Layer]:
+        """The layers with every gain folded in."""
+        first, hidden, last = self.gains
+        gains = [first, *[hidden] * (len(self.layers) - 2), last if self.alpha is None else self.alpha.abs()]
+        matrices = [gain * layer for gain, layer in zip(gains, self.layers.parameters(), strict=True)]
+        return [matrix.split([matrix.shape[1] - 1, 1], 1) for matrix in matrices]
+
+
+class StackedNetwork(nn.Module):
+    """u_0 = N_0(x, t) and u_i = u_(i-1) + |alpha_i| N_i(x, t, u_(i-1)).
+
+    Called as a module, it maps points (N, 2) of the domain, as (x, t), to the last active stack's state
+    (N, components), which is all that `deepxde.Model` asks. `jets` works on the unit square, with scaled states.
+    """
+
+    regularizer = None
+    centre: Tensor
+    scale: Tensor
+    guide_grid: Tensor | None
+
+    def __init__(
+        self,
+        domain: Domain,
+        components: int = 1,
+        settings: Network | None = None,
+        seed: int = 0,
+        guide: Guide | None = None,
+    ) -> None:
+        super().__init__()
+        self.settings = settings = settings or Network()
+        self.domain, self.components, self.guide, self.active = domain, components, guide, settings.blocks + 1
+        self.register_buffer("centre", torch.zeros(components))
+        self.register_buffer("scale", torch.ones(components))
+        self.register_buffer("guide_grid", None if guide is None else guide.jet_grid(), persistent=False)
+
+        coordinates, ridged = 3 if domain.periodic else 2, settings.steepness > 0
+        self.feedback = FEEDBACK_GAIN if ridged else 1.0
+        base = Block([coordinates + (0 if guide is None else components), *settings.base, components], None, ridged)
+        widths = [coordinates + components, *settings.block, components]
+        self.blocks = nn.ModuleList([base, *(Block(widths, settings.alpha, ridged) for _ in range(settings.blocks))])
+        self._initialise(settings.steepness, torch.Generator().manual_seed(seed))
+
+    def block(self, index: int) -> Block:
+        block = self.blocks[index]
+        assert isinstance(block, Block)
+        return block
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.state(self.stacks(self.domain.to_unit(points))[-1])
+
+    def state(self, scaled: Tensor) -> Tensor:
+        return self.centre + self.scale * scaled
+
+    def stacks(self, points: Tensor) -> Tensor:
+        """Every active stack's scaled state, (stacks, N, components)."""
+        return torch.stack([jet[0] for jet in self.jets(points, [1] * self.active)])
+
+    def guided(self, points: Tensor, length: int = 1) -> Jet:
+        """The guide's scaled state, with `length - 1` derivatives."""
+        assert self.guide_grid is not None
+        value, *derivatives = interpolate(self.guide_grid[: length * self.components], points).split(
+            self.components, -1
+        )
+        return ((value - self.centre) / self.scale, *(d / self.scale for d in derivatives))
+
+    def jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
+        """For each of the first stacks, the first `lengths[i]` of (u, u_x, u_t, u_xx). Lengths may not rise."""
+        features = [grouped(f) for f in self._features(points, lengths[0])]
+        u = None if self.guide_grid is None else [grouped(g) for g in self.guided(points, lengths[0])]
+        jets: list[Jet] = []
+        for index, length in enumerate(lengths):
+            inputs = features[:length]
+            if u is not None:
+                inputs = [torch.cat([f, self.feedback * v], 1) for f, v in zip(inputs, u, strict=False)]
+            out = perceptron(inputs, self.block(index).gained())
+            u = list(out) if u is None else [v + o for v, o in zip(u, out, strict=False)]
+            jets.append([ungrouped(v, len(points)) for v in u])
+        return jets
+
+    def _features(self, points: Tensor, length: int) -> Jet:
+        """The coordinates on [-1, 1], with x on a circle if the domain is periodic."""
+        if not self.domain.periodic:
+            if length == 1:
+                return (2 * points - 1,)
+            along = 2 * torch.eye(2, dtype=points.dtype, device=points.device)[:, None].expand(2, *points.shape)
+            return (2 * points - 1, along[0], along[1], torch.zeros_like(points))[:length]
+        x, t = points.unbind(-1)
+        k, zero = 2 * math.pi, torch.zeros_like(t)
+        cos, sin = (k * x).cos(), (k * x).sin()
+        rows = [(cos, sin, 2 * t - 1), (-k * sin, k * cos, zero), (zero, zero, zero + 2)]
+        rows.append((-k * k * cos, -k * k * sin, zero))
+        return tuple(torch.stack(row, -1) for row in rows[:length])
+
+    @torch.no_grad()
+    @own_torch()
+    def _initialise(self, steepness: float, generator: torch.Generator) -> None:
+        """Drawn on the CPU, so that a seed gives the same weights on every device."""
+        for index in range(len(self.blocks)):
+            first, *_, last = layers = [torch.zeros(layer.shape) for layer in self.block(index).layers]
+            for layer in layers:
+                weight = layer[:, :-1]
+                weight.normal_(0, math.sqrt(2 / sum(weight.shape)), generator=generator)
+            if steepness:
+                # Each unit is a front through a random point of the domain, leaning as a wave would.
+                through = self._features(torch.rand(len(first), 2, generator=generator) * 1.05 - 0.025, 1)[0]
+                lean = torch.tensor([0.35, 0.35, 0.4] if self.domain.periodic else [1.0, 0.4])
+                first[:, :-1].normal_(generator=generator)
+                first[:, : len(lean)] *= steepness * lean
+                first[:, -1] = -(first[:, : len(lean)] * through).sum(-1)
+                first /= RIDGE_GAIN
+                last *= 0.2
+            if self.guide_grid is not None:
+                last.zero_()  # an untrained network is exactly its guide
+            for own, drawn in zip(self.block(index).layers, layers, strict=True):
+                own.copy_(drawn)

@@ -1,0 +1,71 @@
+"""Carry time slices of the network through slabs of time with the finite-volume scheme."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vsrx.estimators.pinn.network import StackedNetwork
+from vsrx.estimators.pinn.operator import admitted
+from vsrx.estimators.traces import Traces
+from vsrx.geometry.cells import centres
+from vsrx.laws.flux import Flux
+from vsrx.problem.problem import Problem
+from vsrx.solver.solver import Solver
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """Stretches of time that span the domain. Times and places are on the unit square; states are unscaled."""
+
+    problem: Problem
+    traces: Traces
+    starts: Tensor  # (slabs,)
+    spans: Tensor  # (slabs,)
+    longest: float
+    speed: float  # no wave is faster
+
+    def substeps(self, cells: int) -> int:
+        domain = self.problem.domain
+        return math.ceil(
+            self.longest * domain.duration / Solver(self.problem.flux, domain).time_step(cells, self.speed)
+        )
+
+    def middles(self, substeps: int) -> Tensor:
+        """The time at the middle of each substep, (slabs, substeps)."""
+        return self.starts[:, None] + self.spans[:, None] * centres(substeps, self.spans)
+
+    def ghost_points(self, substeps: int) -> Tensor:
+        """Where the network gives the ends that no sensor does, (ends, slabs, substeps, 2)."""
+        t = self.middles(substeps)
+        sides = [torch.stack([0 * t + side, t], -1) for side, line in enumerate(self.traces.ends) if line is None]
+        return torch.stack(sides) if sides else t.new_empty(0, *t.shape, 2)
+
+    def safeguard(self, flux: Flux, u: Tensor) -> Tensor:
+        """An untrained network's states, made safe to solve from: physical, and for a system not too fast."""
+        u = admitted(flux, u)
+        if len(flux.components) == 1:
+            return u
+        solver = Solver(flux, self.problem.domain, speed_limit=self.speed)
+        middle = self.problem.domain.from_unit(u.new_full((2,), 0.5)).expand(*u.shape[:-1], 2)
+        return u.where(solver.admissible(u, middle), flux.admit(self.problem.centre))
+
+    def carry(
+        self, flux: Flux, u: Tensor, outside: Tensor, second_order: bool, step: Callable[..., Tensor] | None = None
+    ) -> Iterator[Tensor]:
+        """The states (slabs, cells, components) after each substep. `outside` is the network at the `ghost_points`."""
+        domain, substeps = self.problem.domain, outside.shape[2]
+        t, own = self.middles(substeps), iter(self.safeguard(flux, outside))
+        ends = [next(own) if line is None else line(flux, t) for line in self.traces.ends]
+        starts, dt = domain.t[0] + self.starts * domain.duration, self.spans * (domain.duration / substeps)
+        return Solver(flux, domain, second_order, self.speed).march(u, starts, dt, substeps, ends, step)
+
+
+def last_stack(network: StackedNetwork, *points: Tensor) -> list[Tensor]:
+    """The last active stack's state at each set of points (..., 2), from one pass."""
+    flat = torch.cat([p.reshape(-1, 2) for p in points])
+    states = network.state(torch.cat([network.stacks(part)[-1] for part in flat.split(4096)]))
+    parts = states.split([p.numel() // 2 for p in points])
+    return [part.view(*p.shape[:-1], network.components) for p, part in zip(points, parts, strict=True)]

@@ -1,0 +1,1 @@
+"""Where and when a law holds, and its cells."""

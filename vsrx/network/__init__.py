@@ -1,1 +1,0 @@
-"""The stacked residual network."""

@@ -1,1 +1,0 @@
-"""The flux interface, the finite-volume scheme and the residuals."""

@@ -1,0 +1,41 @@
+"""An estimator turns a problem into an estimate."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from vsrx.base.components import Component
+
+if TYPE_CHECKING:
+    from vsrx.geometry.domain import Domain
+    from vsrx.laws.flux import Flux
+    from vsrx.problem.estimate import Estimate
+    from vsrx.problem.problem import Problem
+    from vsrx.problem.workspace import Workspace
+
+
+class Estimator(Component):
+    """Only `fit` must be written. An option named `seed`, `guide` or `training` is filled in from the recipe."""
+
+    kind: ClassVar[str] = "estimator"
+
+    def fit(self, problem: Problem) -> Estimate:
+        raise NotImplementedError
+
+    def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
+        """The same for a fit that takes long: it reports its progress, and leaves checkpoints to go on from."""
+        return self.fit(problem)
+
+    @classmethod
+    def restore(cls, flux: Flux, domain: Domain, described: dict[str, Any], folder: Path) -> Estimate:
+        """The estimate whose own `describe` gave this."""
+        raise NotImplementedError
+
+    def smooths(self) -> bool:
+        """Whether it leaves unfitted, on purpose, scatter that no neighbouring sensor shares."""
+        return False
+
+    def on_gpu(self) -> bool:
+        """Whether it needs the GPU, at which fits take turns."""
+        return False

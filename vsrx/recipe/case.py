@@ -1,0 +1,93 @@
+"""From a recipe and its data to a problem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from vsrx.base.errors import InputError
+from vsrx.base.registry import build, naming_plugins
+from vsrx.data.grids import Truth, TruthLike, read_truth
+from vsrx.data.loading import Source, domain_of, read_observations
+from vsrx.data.observations import Observations
+from vsrx.data.readers import Screening
+from vsrx.data.settings import Data
+from vsrx.geometry.domain import Domain
+from vsrx.laws.optional import Calibrating, Determining
+from vsrx.problem.problem import Problem
+from vsrx.recipe.loading import Changes, RecipeLike, load_recipe, pairs
+from vsrx.recipe.settings import Recipe
+from vsrx.solver.simulation import Simulation
+
+Sources: TypeAlias = Source | Sequence[Source] | None
+
+
+@dataclass(frozen=True)
+class Case:
+    """A recipe with its data read."""
+
+    recipe: Recipe
+    observations: Observations
+    domain: Domain
+    truth: Truth | None
+
+
+def resolve(recipe: RecipeLike, data: Sources, changes: Changes = ()) -> tuple[Recipe, list[Source]]:
+    """The validated recipe, and what to read: `data` if there is any, else the recipe's own files."""
+    given = [] if data is None else [data] if isinstance(data, str | Path | pd.DataFrame) else list(data)
+    files = [str(source) for source in given if not isinstance(source, pd.DataFrame)]
+    loaded = load_recipe(recipe, [*([("data.files", files)] if files else []), *pairs(changes)], own_data=not given)
+    return loaded, [*loaded.data.files, *(source for source in given if isinstance(source, pd.DataFrame))]
+
+
+def simulation_of(recipe: Recipe) -> Simulation:
+    scenario, t, x = recipe.scenario, recipe.domain.t, recipe.domain.x
+    if scenario is None:
+        raise InputError("the recipe has neither a scenario nor data files. Give sensor files with --data.")
+    if not (t and x and isinstance(t[0], float) and isinstance(t[1], float) and t[0] < t[1] and x[0] < x[1]):
+        raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
+    true = scenario.flux if "name" in scenario.flux else recipe.flux | {"learn": [], "bounds": {}} | scenario.flux
+    flux = build("flux", true, "scenario.flux")
+    return Simulation(scenario, flux, Domain(x, (t[0], t[1]), recipe.domain.periodic))
+
+
+def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | None = None) -> Observations:
+    data = recipe.data if sources else Data(exclude=recipe.data.exclude)  # a scenario's table needs no mapping
+    sources = sources or [(simulation or simulation_of(recipe)).sensors()]
+    readers = [build("reader", options | {"name": name}) for name, options in recipe.readers.items()]
+    screening = build("application", recipe.application) if recipe.application else Screening()
+    return read_observations(sources, build("flux", recipe.flux).quantities(), data, recipe.domain, readers, screening)
+
+
+def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None = None) -> Case:
+    simulation = None if sources else simulation_of(recipe)
+    observations = read(recipe, sources, simulation)
+    domain, known = domain_of(recipe.domain, observations), None
+    truth = recipe.truth if truth is None else truth
+    if truth is not None:
+        known = read_truth(truth, observations.frame, build("flux", recipe.flux).quantities()).within(domain)
+    elif simulation:
+        known = Truth(*simulation.grid(), simulation.truth())
+    return Case(recipe, observations, domain, known)
+
+
+def calibrated(recipe: Recipe, observations: Observations) -> Recipe:
+    """The recipe with its flux's learned parameters starting from what these readings suggest."""
+    if not isinstance(flux := build("flux", recipe.flux), Calibrating):
+        return recipe
+    with naming_plugins():
+        options = flux.calibrate(observations).options()
+    return recipe.model_copy(update={"flux": {"name": recipe.flux["name"]} | options})
+
+
+def determined(recipe: Recipe, observations: Observations) -> list[str]:
+    """The quantities and learned parameters that these readings determine."""
+    flux = build("flux", recipe.flux)
+    names = [*flux.quantities(), *flux.learn]
+    return sorted(flux.determined(observations) & {*names}, key=names.index) if isinstance(flux, Determining) else names
+
+
+def pose(recipe: Recipe, observations: Observations, domain: Domain) -> Problem:
+    return Problem(build("flux", recipe.flux), domain, observations)

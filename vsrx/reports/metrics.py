@@ -1,0 +1,126 @@
+"""The numbers that describe a run, in the user's units. The loss is not among them: it is no measure of error."""
+
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+
+from vsrx.data.grids import Truth
+from vsrx.laws.flux import Flux
+from vsrx.problem.measurement import readings_of
+from vsrx.recipe.settings import Recipe
+from vsrx.runs.run import StoredRun
+from vsrx.runs.validation import Selection
+
+MOST_READINGS = 200_000  # checked against the field; more are thinned evenly
+
+
+def errors(predicted: np.ndarray, expected: np.ndarray, unit: float) -> dict[str, float]:
+    """Over all that is known to be expected. A prediction that is not a number makes each of them NaN."""
+    known = np.isfinite(expected)
+    expected = expected[known].astype(float)
+    error = predicted[known] - expected
+    return {
+        "rel_l2": float(np.linalg.norm(error) / (np.linalg.norm(expected) or 1)),
+        "rel_l1": float(abs(error).sum() / (abs(expected).sum() or 1)),
+        "rmse": float(np.sqrt(np.mean(error**2)) / unit),
+    }
+
+
+def against(run: StoredRun, truth: Truth) -> dict[str, Any]:
+    """Errors by quantity: plain ratios of norms over the whole grid, and the share that the band covers.
+
+    A run gives no answer in a long gap between readings. The share of the truth that lies there is `unanswered`.
+    """
+    predicted, scores = run.grid(truth.t, truth.x), {}
+    for name in [name for name in truth.values if name in predicted]:
+        known = np.isfinite(expected := truth.values[name])
+        if (scored := known & ~np.isnan(predicted[name])).any():
+            score = scores[name] = errors(predicted[name][scored], expected[scored], run.frame.factor(name))
+            if f"{name} low" in predicted:
+                inside = (predicted[f"{name} low"] <= expected) & (expected <= predicted[f"{name} high"])
+                score["coverage"] = float(inside[scored].mean())
+            if not scored[known].all():
+                score["unanswered"] = float(1 - scored[known].mean())
+    return scores
+
+
+def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Selection | None) -> dict[str, Any]:
+    sensors, warnings = _at_sensors(run, chosen.build_estimator().smooths())
+    ends = run.history.groupby(["window", "member"]).last() if len(run.history) else None
+    fits = [(estimate.flux.plain(), estimate.warnings) for estimate in starmap(run.estimate, run.fits)]
+    warnings += next((own for _, own in fits if own), [])
+    metrics = {
+        "steps": 0 if ends is None else int(ends["step"].sum()),
+        "training_seconds": 0.0 if ends is None else round(float(ends["seconds"].sum()), 2),
+        "sensors": sensors,
+        "parameters": {
+            name: _parameter(run, name, chosen.flux[name], [f for f, _ in fits]) for name in chosen.flux["learn"]
+        },
+        "warnings": warnings,
+    }
+    if truth:
+        metrics["truth"] = against(run, truth)
+    if selection:
+        metrics["held_out"] = _held_out(run, selection)
+    elif run.recipe.validation.folds:
+        warnings.append("There are too few sensors to hold one out, so this run has no held-out errors and no band.")
+    return metrics
+
+
+def _at_sensors(run: StoredRun, smoothed: bool) -> tuple[dict[str, Any], list[str]]:
+    readings = run.observations
+    readings = readings.where(np.arange(len(readings)) % (len(readings) // MOST_READINGS + 1) == 0)
+    predicted, scores, warnings = readings_of(run.blend, run.flux, readings), {}, []
+    for name in readings.quantities:
+        if name in run.quantities:
+            score = scores[name] = errors(predicted[name], readings[name], run.frame.factor(name))
+            variation = np.nanstd(readings[name]) / run.frame.factor(name)
+            if variation > 0 and not (
+                score["rmse"] <= (0.7 if smoothed else 0.35) * variation or score["rel_l2"] <= 0.1
+            ):
+                warnings.append(
+                    f"This run does not fit its own sensors: it misses their {name} by {score['rel_l2']:.0%}. "
+                    "Do not rely on it. Check the flux, its parameters and the units, or train for longer."
+                )
+    return scores, warnings
+
+
+def _parameter(run: StoredRun, name: str, start: Any, fluxes: list[Flux]) -> dict[str, Any]:
+    """Its mean over the fits, or None if the data don't determine it or the estimator has left it at its start."""
+    unit, values = run.frame.local(run.flux.parameters()[name].unit), [getattr(flux, name) for flux in fluxes]
+    learned = name in run.manifest.reported and not np.array_equal(values[0], start)
+    return {"value": (np.mean(values, 0) / run.frame.si(unit)).tolist() if learned else None, "unit": unit}
+
+
+def _held_out(run: StoredRun, selection: Selection) -> dict[str, Any]:
+    def row(method: str) -> dict[str, Any]:
+        return {
+            name: {"rmse": rmse / run.frame.factor(name), "rel_l2": selection.relative.at[method, name]}
+            for name, rmse in selection.errors.loc[method].dropna().items()
+            if name in run.quantities
+        }
+
+    methods = {"vsrx": row(f"{selection.candidate}/{selection.depth}")}
+    methods |= {method: row(method) for method in selection.errors.index if method not in selection.tried}
+    tried = {method: row(method) for method in selection.tried}
+    return {"methods": methods, "candidates": tried, "chosen": run.manifest.chosen, "depth": selection.depth}
+
+
+def held_out_sentences(metrics: dict[str, Any]) -> list[str]:
+    """Who wins at the held-out sensors, said plainly."""
+    rivals = dict(metrics["held_out"]["methods"])
+    own, sentences = rivals.pop("vsrx"), []
+    for quantity, score in own.items():
+        others = {name: row[quantity]["rmse"] for name, row in rivals.items() if row.get(quantity, {}).get("rmse")}
+        gaps = {name: score["rmse"] / rmse - 1 for name, rmse in others.items()}
+        parts = [
+            f"level with {name}"
+            if abs(gap) < 0.0005
+            else f"{-gap:.1%} below {name}"
+            if gap < 0
+            else f"{gap:.1%} above {name}, which wins here"
+            for name, gap in gaps.items()
+        ]
+        sentences.append("; ".join([f"Held-out {quantity} error: {score['rel_l2']:.2%}", *parts]) + ".")
+    return sentences

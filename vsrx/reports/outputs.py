@@ -1,0 +1,180 @@
+"""The files that present a finished run: metrics, history, the field, tables and the report."""
+
+import base64
+import io
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+import tomli_w
+import xarray as xr
+from matplotlib.figure import Figure
+
+from vsrx.base.components import Section
+from vsrx.base.files import replacing, write
+from vsrx.base.process import own_torch
+from vsrx.base.registry import naming_plugins
+from vsrx.data.grids import Truth
+from vsrx.data.points import write_rows
+from vsrx.geometry.cells import nodes
+from vsrx.recipe.settings import Recipe
+from vsrx.reports import figures, metrics
+from vsrx.reports.application import Application
+from vsrx.reports.inspection import application_of, describe
+from vsrx.reports.tables import as_csv, as_text
+from vsrx.runs.run import METRICS, TRUTH, StoredRun
+from vsrx.runs.validation import Selection
+
+REPORT = "report.html"
+MOST_ROWS = 60  # of a table in the report; its CSV has all
+
+
+def write_metrics(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Selection | None) -> None:
+    write(run.folder / METRICS, json.dumps(metrics.summarise(run, chosen, truth, selection), indent=1))
+    write(run.folder / "history.csv", as_csv(run.history))
+    if truth:
+        write_netcdf(truth.to_dataset(run.frame), run.folder / TRUTH)
+
+
+def write_results(run: StoredRun, report: bool) -> None:
+    t, x = run.axes()
+    write_netcdf(Truth(t, x, run.whole).to_dataset(run.frame), run.folder / "field.nc")
+    if run.recipe.application:
+        with replacing(run.folder / "field.csv") as file:
+            for rows in (slice(row, row + 1000) for row in range(0, len(t), 1000)):
+                values = {name: v[rows].ravel() for name, v in run.whole.items()}
+                write_rows(file, run.frame, nodes(t[rows], x), values, run.recipe.train.dtype)
+    sections = sections_of(run)
+    for section in sections:
+        for name, table in section.tables.items():
+            write(run.folder / "tables" / f"{name}.csv", as_csv(table))
+    if report:
+        write_report(run, sections, run.folder / REPORT)
+
+
+def write_netcdf(data: xr.Dataset, path: Path) -> None:
+    """By way of memory, since HDF5 crashes if a disk fills under it. xarray's lock on a buffer fails under Dask."""
+    with xr.backends.H5NetCDFStore.open(memory := io.BytesIO(), "w", lock=False) as store:
+        data.dump_to_store(store)
+    write(path, memory.getvalue())
+
+
+@own_torch()
+@naming_plugins()
+def sections_of(run: StoredRun) -> list[Section]:
+    missing = any("the application" in name for name in run.missing_plugins())
+    application = Application() if missing else application_of(run.recipe)
+    answers = application.answers(run)
+    return [*_accuracy(run), *_field(run), *answers, *_method(run), *describe(application, run.observations)]
+
+
+def write_report(run: StoredRun, sections: Sequence[Section], path: Path) -> None:
+    title, recipe = f"vsrx: {run.folder.resolve().name}", tomli_w.dumps(run.manifest.recipe)
+    write_page(path, title, sections, run.metrics["warnings"], recipe)
+
+
+@own_torch()
+@naming_plugins()
+def write_page(
+    path: Path, title: str, sections: Sequence[Section], warnings: Sequence[str] = (), recipe: str = ""
+) -> None:
+    """One HTML file that needs no other."""
+    source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    template = jinja2.Environment(autoescape=True).from_string(source)
+    context = {"title": title, "sections": sections, "warnings": warnings, "recipe": recipe, "most": MOST_ROWS}
+    write(path, template.render(context, as_text=as_text, picture=_picture))
+
+
+def _picture(draw: Callable[[], Figure]) -> str:
+    with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+        figure, png = draw(), io.BytesIO()
+        for axes in figure.axes:
+            if axes.get_yscale() == "log":
+                axes.yaxis.set_major_formatter("{x:.0e}")
+        figure.savefig(png, format="png", dpi=100, pil_kwargs={"compress_level": 3})
+    return base64.b64encode(png.getvalue()).decode()
+
+
+def _scores(run: StoredRun, rows: dict[str, dict[str, Any]], first: str) -> pd.DataFrame:
+    """One row for each source or method, and a group of columns for each quantity."""
+    table = []
+    for label, by_quantity in rows.items():
+        row = {first: label}
+        for name, score in by_quantity.items():
+            row[run.frame.header(f"{name} RMSE", name)] = score["rmse"]
+            extra = {"rel_l2": "L2", "rel_l1": "L1", "coverage": "in band"}
+            row |= {f"{name} {text} [%]": 100 * score[key] for key, text in extra.items() if key in score}
+        table.append(row)
+    return pd.DataFrame(table)
+
+
+def _accuracy(run: StoredRun) -> list[Section]:
+    found = run.metrics
+    sections = []
+    if "truth" in found:
+        table = pd.DataFrame([{"quantity": run.frame.header(name)} | score for name, score in found["truth"].items()])
+        sections.append(Section("Error against the truth", "The truth took no part in training.", {"truth": table}))
+    if held := found.get("held_out"):
+        changes = ", ".join(f"{key} = {value}" for key, value in held["chosen"].items())
+        choice = (
+            f", and chose stack {held['depth']}{f' with {changes}' if changes else ''} from {len(held['candidates'])} "
+            "choices, which flatters vsrx slightly"
+        )
+        text = (
+            " ".join(metrics.held_out_sentences(found))
+            + f" The same readings set the width of the 90% band{choice if len(held['candidates']) > 1 else ''}."
+        )
+        sections.append(
+            Section("Error at held-out sensors", text, {"held-out": _scores(run, held["methods"], "method")})
+        )
+    text = "This shows only that the fit worked. It says nothing of the error between the sensors."
+    return [
+        *sections,
+        Section(
+            "Fit to the training sensors", text, {"sensor-fit": _scores(run, {"all": found["sensors"]}, "sensors")}
+        ),
+    ]
+
+
+def _field(run: StoredRun) -> list[Section]:
+    main = figures.main_quantity(run)
+    names = [main, *(name for name in run.observations.quantities if name != main and name in run.quantities)]
+    unknown = [name for name in run.flux.quantities() if name not in run.quantities]
+    text = f"The data do not determine {' or '.join(unknown)}, so the run gives none." if unknown else ""
+    sections = [
+        Section(
+            "Field",
+            text,
+            figures=[*(partial(figures.field, run, name) for name in names), partial(figures.profiles, run)],
+        )
+    ]
+    if learned := run.metrics["parameters"]:
+        rows = [
+            {
+                "parameter": name,
+                "value": "not determined by these data" if p["value"] is None else p["value"],
+                "unit": p["unit"],
+            }
+            for name, p in learned.items()
+            if not isinstance(p["value"], list)
+        ]
+        sections.append(Section("Learned parameters", tables={"parameters": pd.DataFrame(rows)}))
+    return sections
+
+
+def _method(run: StoredRun) -> list[Section]:
+    sections = []
+    if len(run.history):
+        text = "Losses steer training. They are not errors."
+        sections.append(Section("Stacks", figures=[partial(figures.stacks, run)]))
+        sections.append(Section("Training", text, {"events": run.events}, [partial(figures.training, run)]))
+    if set(run.flux.components) <= set(run.quantities):
+        text = "The two curves meet where the field conserves what the flux says it should."
+        sections.append(Section("Mass balance", text, figures=[partial(figures.mass_balance, run)]))
+    return sections

@@ -1,0 +1,1 @@
+"""The finite-volume solver, and scenarios for it to solve."""

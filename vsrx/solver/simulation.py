@@ -1,0 +1,202 @@
+"""Solve a scenario, exactly where the flux has a formula and by finite volumes elsewhere, and read its sensors."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+
+from vsrx.base import limits
+from vsrx.base.errors import InputError, nearest
+from vsrx.base.units import Frame, factor
+from vsrx.geometry.cells import grid
+from vsrx.geometry.domain import Domain
+from vsrx.laws.flux import Flux
+from vsrx.laws.optional import Solvable, Steps
+from vsrx.solver.scenario import Knots, Pieces, Profile, RandomPieces, Scenario, Wave
+from vsrx.solver.solver import Solver
+
+NODES = 6  # samples in the mean over a sensor's interval
+
+
+class Side:
+    """The state along one side of the domain, from profiles in the user's units."""
+
+    def __init__(
+        self,
+        where: str,
+        profiles: Mapping[str, Profile],
+        flux: Flux,
+        frame: Frame,
+        span: tuple[float, float],
+        rng: np.random.Generator,
+    ) -> None:
+        for name in profiles:
+            if name not in flux.quantities():
+                raise InputError(f"scenario.{where}: unknown quantity {name!r}. {nearest(name, flux.quantities())}")
+        if len(profiles) != len(flux.components):
+            raise InputError(f"scenario.{where} needs {' and '.join(flux.primitives or flux.components)}")
+        self.flux, self.frame, self.span = flux, frame, span
+        self.unit = frame.factor("x" if where == "initial" else "t")
+        self.profiles = {name: self._drawn(profile, rng) for name, profile in profiles.items()}
+        states = self(np.linspace(*span, 2001))
+        if not torch.allclose(flux.admit(states), states):
+            raise InputError(f"scenario.{where} is not a physical state of this flux")
+
+    def __call__(self, at: np.ndarray | float) -> torch.Tensor:
+        values = {
+            name: _evaluate(p, np.asarray(at / self.unit)) * self.frame.factor(name)
+            for name, p in self.profiles.items()
+        }
+        return self.flux.infer({name: torch.tensor(v) for name, v in values.items()})
+
+    def steps(self, origin: float = 0) -> Steps | None:
+        if any(isinstance(profile, Knots | Wave) for profile in self.profiles.values()):
+            return None
+        breaks = [b * self.unit for p in self.profiles.values() if isinstance(p, Pieces) for b in p.breaks]
+        edges = np.unique(np.clip([*self.span, *breaks], *self.span))
+        return Steps(edges - origin, self((edges[:-1] + edges[1:]) / 2).numpy())
+
+    def _drawn(self, profile: Profile, rng: np.random.Generator) -> Profile:
+        if not isinstance(profile, RandomPieces):
+            return profile
+        first, last = (round(end / self.unit / profile.multiple) for end in self.span)
+        if last - first - 1 < profile.jumps:
+            raise InputError(f"scenario: {profile.jumps} jumps do not fit on multiples of {profile.multiple:g}")
+        breaks = np.sort(first + 1 + rng.choice(last - first - 1, profile.jumps, replace=False)) * profile.multiple
+        return Pieces(breaks=breaks.tolist(), values=rng.uniform(profile.low, profile.high, profile.jumps + 1).tolist())
+
+
+def _evaluate(profile: Profile, at: np.ndarray) -> np.ndarray:
+    match profile:
+        case Pieces():
+            return np.asarray(profile.values)[np.searchsorted(profile.breaks, at, "right")]
+        case Knots():
+            return np.asarray(np.interp(at, profile.at, profile.values))
+        case Wave():
+            s = (at - profile.centre) / profile.width
+            shape = np.sin(2 * np.pi * s) if profile.profile == "sine" else np.exp(-s * s / 2)
+            return np.asarray(profile.mean + profile.amplitude * shape)
+    return np.full(at.shape, profile, float)
+
+
+class Simulation:
+    """A scenario under its true flux, on an extent in the scenario's own units."""
+
+    def __init__(self, scenario: Scenario, flux: Flux, extent: Domain) -> None:
+        self.scenario, units, t, x = scenario, scenario.units, extent.t, extent.x
+        self.flux = flux.on(torch.zeros((), dtype=torch.float64))
+        kinds = {"t": "s", "x": "m", **flux.quantities()}
+        for name in (*units, *scenario.sensors.quantities):
+            if name not in kinds:
+                raise InputError(f"scenario: unknown quantity {name!r}. {nearest(name, kinds)}")
+        factors = {name: factor(unit, kinds[name]) for name, unit in units.items()}
+        self.frame = frame = Frame(units=units, factors=factors).including(kinds)
+        a, b = frame.factor("t"), frame.factor("x")
+        self.domain = domain = Domain((x[0] * b, x[1] * b), (t[0] * a, t[1] * a), extent.periodic)
+        if domain.periodic and (scenario.left or scenario.right):
+            raise InputError("a periodic domain has no ends, so scenario.left and scenario.right must go")
+
+        rng = np.random.default_rng(scenario.seed)
+        self.initial = Side("initial", scenario.initial, self.flux, frame, domain.x, rng)
+        self.ends = [
+            Side(side, profiles, self.flux, frame, domain.t, rng) if profiles else None
+            for side, profiles in (("left", scenario.left), ("right", scenario.right))
+        ]
+
+    def grid(self) -> tuple[np.ndarray, np.ndarray]:
+        """The truth's times and cell centres."""
+        times, cells = self.scenario.grid
+        return np.linspace(*self.domain.t, times), self._centres(cells)
+
+    def truth(self) -> dict[str, np.ndarray]:
+        """Every quantity on `grid`, in SI units."""
+        return self._sampled(*self.grid())
+
+    def sensors(self) -> pd.DataFrame:
+        """The readings, as a plain sensor table."""
+        plan, domain, frame = self.scenario.sensors, self.domain, self.frame
+        names = plan.quantities or list(self.flux.primitives or self.flux.components)
+        times, places, duration, within = self._schedule()
+
+        parts = []
+        if plan.initial:
+            x = self._centres(plan.initial)
+            values = self._read(self.initial(x)[None], np.array(domain.t[:1]), x)
+            parts.append(pd.DataFrame({"t": domain.t[0], "x": x, "duration": 0.0} | {n: values[n][0] for n in names}))
+        if len(places):
+            values = self._sampled(within, places)
+            read = self.flux.average(
+                {n: torch.tensor(v).view(len(times), -1, len(places)) for n, v in values.items()}, 1
+            )
+            means = {name: read[name].numpy().ravel() for name in names}
+            where = {"t": times.repeat(len(places)), "x": np.tile(places, len(times)), "duration": duration}
+            parts.append(pd.DataFrame(where | means))
+        if not parts:
+            raise InputError("scenario.sensors reads nothing")
+
+        table, rng = pd.concat(parts, ignore_index=True), np.random.default_rng([self.scenario.seed, 1])
+        for name in ("t", "x", *names):
+            table[name] /= frame.factor(name)
+        for name in names:
+            table[name] += rng.normal(
+                0, plan.noise.get(name, 0) if isinstance(plan.noise, dict) else plan.noise, len(table)
+            )
+        table = table if plan.averaged else table.drop(columns="duration")
+        return table.rename(columns=lambda n: "duration [s]" if n == "duration" and frame.units else frame.header(n))
+
+    def quantities(self, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+        limits.refuse_above(len(t) * len(x), limits.GRID, "nodes in the scenario's grid", "Use a coarser one.")
+        return self._read(self.states(t, x), t, x)
+
+    def states(self, t: np.ndarray, x: np.ndarray) -> torch.Tensor:
+        """(len(t), len(x), components), at rising times."""
+        start, initial = self.domain.t[0], self.initial.steps()
+        ends = [end.steps(start) if end else None for end in self.ends]
+        stepped = all(steps is not None for end, steps in zip(self.ends, ends, strict=True) if end)
+        if (
+            isinstance(self.flux, Solvable)
+            and initial
+            and stepped
+            and not (self.domain.periodic or self.flux.viscosity)
+        ):
+            exact = self.flux.exact(initial, ends, t - start, x)
+            if exact is not None:
+                return torch.tensor(exact)
+        return self.solve(t, x, self.scenario.cells)
+
+    def solve(self, t: np.ndarray, x: np.ndarray, cells: int, second_order: bool = True) -> torch.Tensor:
+        """The same by finite volumes."""
+        u = self.initial(self._centres(8 * cells)).view(cells, 8, -1).mean(1)
+        states = Solver(self.flux, self.domain, second_order).solve(u, t.tolist(), torch.tensor(x), self.ends)
+        states[torch.tensor(t <= self.domain.t[0])] = self.initial(x)
+        return states
+
+    def _schedule(self) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """The fixed sensors' stamps, places and interval, and the moments that their readings are made of."""
+        plan, domain = self.scenario.sensors, self.domain
+        places = self._centres(plan.detectors)
+        if plan.ends and not domain.periodic:
+            places = np.array([domain.x[0], *places, domain.x[1]])
+        duration, nodes = (domain.duration / plan.times, NODES) if plan.averaged else (0.0, 1)
+        times = np.linspace(domain.t[0] + duration / 2, domain.t[1] - duration / 2, plan.times)
+        return times, places, duration, (times[:, None] + duration * ((np.arange(nodes) + 0.5) / nodes - 0.5)).ravel()
+
+    @cached_property
+    def _solution(self) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """One solve, on a grid that holds both the truth's and the sensors'."""
+        (t, x), (_, places, _, moments) = self.grid(), self._schedule()
+        t, x = np.union1d(t, moments), np.union1d(x, places)
+        return t, x, self.quantities(t, x)
+
+    def _sampled(self, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+        times, places, values = self._solution
+        return {name: v[np.ix_(times.searchsorted(t), places.searchsorted(x))] for name, v in values.items()}
+
+    def _read(self, states: torch.Tensor, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+        points = grid(torch.tensor(t), torch.tensor(x))
+        return {name: values.numpy() for name, values in self.flux.read(states, points).items()}
+
+    def _centres(self, cells: int) -> np.ndarray:
+        return self.domain.x[0] + (np.arange(cells) + 0.5) * self.domain.length / max(cells, 1)

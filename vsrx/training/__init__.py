@@ -1,1 +1,0 @@
-"""One fit: its state, step, loop and checkpoints."""
