@@ -71,3 +71,25 @@ def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_pat
         for _ in range(3):
             loop.advance()
             loop.refresh()
+
+
+@pytest.mark.parametrize(
+    "changes", [{"residual.name": "scheme"}, {"estimator": "finite-volume"}, {"guide": "kriging"}], ids=str
+)
+def test_the_default_device_makes_no_difference(changes):
+    """Importing DeepXDE makes a GPU the default device, where there is one."""
+    brief = {"train.steps": 3, "validation.folds": 0, "domain.t": [0, 5], "scenario.sensors.times": 10}
+
+    def results():
+        run = vsrx.train("road", set=SMALL | brief | changes)
+        vsrx.plots.mass_balance(run)
+        return vsrx.Run(run.report().parent).field()
+
+    expected = results()
+    try:
+        torch.set_default_device("meta")
+        found, network = results(), vsrx.StackedNetwork(vsrx.Domain((0, 1), (0, 1)))
+        assert torch.get_default_device().type == network.block(0).layers[0].device.type == "meta"
+    finally:
+        torch.set_default_device(None)
+    assert found.equals(expected)

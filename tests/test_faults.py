@@ -46,6 +46,23 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(cli, tiny, tiny_run,
     assert resumed.history.drop(columns="seconds").equals(tiny_run.history.drop(columns="seconds"))
 
 
+@pytest.mark.parametrize("optimiser", ["soap", "adam"])
+@pytest.mark.parametrize("step", [2, 12])
+def test_a_guided_fit_has_the_same_bits_stopped_or_not(optimiser, step):
+    class Stop(vsrx.Curriculum):
+        def on_epoch(self, fit):
+            if fit.step == step and fit.folder.parts[0] == "stopped":
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    def train(out):
+        changes = {"train.steps": 14, "validation.folds": 0, "guide": "linear", "optimiser": optimiser}
+        return vsrx.train("road", out=out, set=changes, plugins=[Stop()], report=False, resume=True)
+
+    with pytest.raises(vsrx.InterruptError):
+        train("stopped")
+    xr.testing.assert_equal(train("stopped").field(), train("whole").field())
+
+
 KILLED = """
 import os, sys, vsrx, vsrx.testing, vsrx.estimators.pinn.loop
 vsrx.train(vsrx.testing.tiny_recipe(), out="warm", report=False)

@@ -1,6 +1,7 @@
 """Fluxes, the scheme and the exact solutions, against each other and against published references."""
 
 import json
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import vsrx
 from vsrx.base.registry import build
 from vsrx.estimators.pinn.balance import _chances
+from vsrx.problem.workspace import Workspace
 from vsrx.recipe.case import simulation_of
 from vsrx.recipe.loading import shipped
 from vsrx.testing import check_flux, tiny_loop, tiny_recipe
@@ -135,9 +137,70 @@ def test_each_flux_trains_under_each_residual_with_every_curriculum(name, residu
     curricula = {"rar": {"candidates": 100, "add": 10}, "primal-dual": {}, "causality": {"every": 2}}
     changes = SMALL | {"residual": tiny_recipe(residual)["residual"], "curricula": curricula, "train.steps": 11}
     run = vsrx.train(name, set=changes, report=False)
-    field = run.field(x=np.linspace(*run.domain.x, 9))
-    assert all(np.isfinite(values).all() for values in field.values())
-    assert all((field[name] >= 0).all() for name in ("depth", "density", "pressure") if name in field)
+    first = vsrx.train(name, set=changes | {"train.steps": 0}, report=False)
+    before, after = (sum(score["rel_l2"] for score in r.metrics["sensors"].values()) for r in (first, run))
+    last = run.history.iloc[-1]
+    assert after < before and last["anchors"] == 256 + 20 and last["multiplier/0"] > 0.5 and last["causality/omega"] > 0
+
+
+@pytest.mark.parametrize("name", ["lwr", "fluxes/dam-break", "fluxes/sod", "fluxes/arz"])
+def test_an_unphysical_network_still_predicts_physical_states(name):
+    run = vsrx.train(name, set=SMALL | {"train.steps": 0, "members": 1}, report=False)
+    network = run.estimate(0, 0).network
+    network.centre.fill_(-5)
+    assert (network(torch.tensor([[0.5, 0.1]])) < 0).all()
+    field = run.field(t=[0.1], x=[0.5])
+    assert all(0 <= field[name].item() < 1e-6 for name in {"depth", "density", "pressure"} & set(field))
+
+
+def test_the_solver_is_batched_and_its_gradients_match_finite_differences():
+    def solve(u, inflow, speed):
+        flux = build("flux", {"name": "greenshields"}).with_values({"free_speed": speed})
+        return vsrx.Solver(flux, vsrx.Domain((0, 1), (0, 0.3))).solve(u, [0.1, 0.3], ends=[lambda t: inflow, None])
+
+    u = torch.rand(2, 6, 1, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    inputs = u, torch.tensor([[0.2], [0.4]], dtype=torch.float64), torch.tensor(1.0, dtype=torch.float64)
+    torch.testing.assert_close(solve(*inputs)[1], solve(u[1], inputs[1][1], inputs[2]))
+    assert torch.autograd.gradcheck(solve, [v.requires_grad_() for v in inputs], fast_mode=True)
+
+
+def test_a_viscous_law_takes_its_ends_at_the_ends_in_the_residual_as_in_a_scenario(tmp_path):
+    """Diffusion between two fixed values leaves a straight line as it is."""
+    line = {"initial": {"u": {"at": [0, 1], "values": [0, 1]}}, "left": {"u": 0}, "right": {"u": 1}, "cells": 20}
+    recipe = tiny_recipe("scheme") | {"flux": {"name": "advection", "velocity": 0, "viscosity": 0.3}, "scenario": line}
+    truth, _ = vsrx.simulate(recipe)
+    np.testing.assert_allclose(truth["u"][-1], truth["x"], atol=1e-12)
+
+    recipe = vsrx.load_recipe(recipe, {"residual.cells": 32})
+    loop = recipe.build_estimator().loop(Workspace(tmp_path), vsrx.load_problem(recipe))
+    loop.refresh()
+    carried = loop.fit.network.state(loop.loss.operator.state["snapshots"][0, -1])[:, 0]
+    np.testing.assert_allclose(carried, (np.arange(len(carried)) + 0.5) / len(carried), atol=1e-4)
+
+
+@pytest.mark.parametrize("step", [5, 20])
+def test_a_slab_that_blows_up_is_recorded_and_warned_of_if_it_is_late(step):
+    class Brittle(vsrx.Flux):
+        components = ("density",)
+        broken: ClassVar = [False]
+
+        def flux(self, u, point):
+            return u * (1 - u)
+
+        def numerical_flux(self, left, right, point):
+            return (
+                super()
+                .numerical_flux(left, right, point)
+                .where((point[..., 1:] < 0.4) | (not self.broken[0]), torch.nan)
+            )
+
+    class Break(vsrx.Curriculum):
+        def on_epoch(self, fit):
+            Brittle.broken[0] = fit.step == step
+
+    run = vsrx.train(tiny_recipe("scheme"), plugins=[Brittle(), Break()], set={"scenario.flux.name": "greenshields"})
+    assert run.events.query("event == 'blow-up'")["step"].tolist() == [step]
+    assert ("The scheme blew up" in (run.folder / "report.html").read_text()) == (step > 12)
 
 
 @pytest.mark.parametrize("seen", [["depth"], ["velocity"]])

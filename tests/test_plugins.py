@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import torch
 from conftest import ROOT
 
 import vsrx
@@ -150,7 +152,7 @@ def test_a_plugin_can_add_a_residual_and_an_optimiser():
 
     class Descent(vsrx.Optimiser):
         def build(self, parameters):
-            return sys.modules["torch"].optim.SGD(parameters, momentum=0.5)
+            return torch.optim.SGD(parameters, momentum=0.5)
 
     run = vsrx.train(
         tiny_recipe(),
@@ -167,3 +169,43 @@ def test_tensorboard_gets_the_history_and_plugins_values():
     log = events.EventAccumulator(str(next(run.folder.rglob("tensorboard")))).Reload()
     assert [event.value for event in log.Scalars("loss")] == pytest.approx(run.history["loss"].tolist())
     assert "causality/omega" in log.Tags()["scalars"]
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_set_changes_an_instances_options(members):
+    class Marked(vsrx.Curriculum):
+        a: float = 0
+        b: float = 0
+
+        def on_epoch(self, fit):
+            fit.log("sum", self.a + self.b)
+
+    changes = {"curricula.Marked.a": 10, "members": members}
+    run = vsrx.train(tiny_recipe(), plugins=[Marked(a=1, b=2)], set=changes, report=False, workers=1)
+    assert run.history["sum"].eq(12).all() and run.recipe.curricula["Marked"] == {"a": 10, "b": 2}
+
+
+@pytest.mark.parametrize("name", ["_viscosity", "_losses", "_on_epoch", "_weigh_data"])
+def test_a_private_method_is_never_taken_for_a_hook(cli, name):
+    listed = json.loads(cli(f"plugins --json {local(name)}"))
+    assert listed["faults"] == [] and listed["components"][-1]["hooks"] == []
+
+
+@pytest.mark.parametrize("wrong", [torch.nn.Linear(2, 1), vsrx.Curriculum, "rar", None], ids=type)
+def test_what_is_no_component_is_refused_and_spoils_nothing(wrong):
+    with pytest.raises(vsrx.InputError, match="is not an instance of"):
+        vsrx.train(tiny_recipe(), plugins=[wrong])
+    assert registry().faults() == [] and vsrx.load_recipe("lwr").flux["name"] == "greenshields"
+
+
+def test_a_plugin_can_add_units():
+    Path("fish.py").write_text(
+        "import vsrx\n"
+        "class Shoal(vsrx.Flux):\n    units = {'u': 'fish/km'}\n"
+        "def register(add): add('shoal', Shoal)\n"
+        "def register_units(spellings): spellings['fish'] = 'count'\n"
+    )
+    vsrx.load_plugin("fish.py")
+    table = pd.DataFrame({"t [s]": [0, 1], "x [m]": [0, 1], "u [fish/m]": 2.0})
+    assert vsrx.observations({"flux": "shoal"}, table)["u [fish/m]"].tolist() == [2, 2]
+    assert vsrx.Frame.si("fish/km") == pytest.approx(1e-3)

@@ -73,3 +73,21 @@ def test_a_recipe_cannot_be_its_own_base():
     Path("r.toml").write_text('base = "r.toml"')
     with pytest.raises(vsrx.InputError, match="its own base"):
         vsrx.load_recipe("r.toml")
+
+
+def test_a_scenario_merges_with_its_bases_key_by_key():
+    own = {"initial": {"depth": {"breaks": [0.5], "values": [1, 0.3]}}, "sensors": {"times": 7}}
+    truth, _ = vsrx.simulate({"base": "fluxes/dam-break", "scenario": own})
+    assert truth["depth"][0, -1] == 0.3 and (truth["velocity"][0] == 0).all()
+    merged, base = vsrx.load_recipe({"base": "lwr", "scenario": {"initial": {"density": 0.2}}}), vsrx.load_recipe("lwr")
+    assert merged.scenario == base.scenario.model_copy(update={"initial": {"density": 0.2}})
+
+
+def test_a_start_in_other_quantities_replaces_the_bases_scenario():
+    recipe = vsrx.load_recipe({"base": "lwr", "flux": "burgers", "scenario": {"initial": {"u": 1}}})
+    assert (recipe.scenario.initial, recipe.scenario.left) == ({"u": 1}, {})
+
+
+def test_a_component_may_be_chosen_by_its_name_and_then_changed():
+    recipe = vsrx.load_recipe("lwr", [("estimator", "finite-volume"), ("estimator.cells", 50)])
+    assert recipe.estimator == {"name": "finite-volume", "cells": 50, "second_order": True}

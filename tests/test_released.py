@@ -31,3 +31,18 @@ def test_a_format_1_run_opens_whole(name, fits):
     for quantity, score in run.evaluate().items():
         assert score == pytest.approx(run.metrics["truth"][quantity], rel=1e-4)
     assert ("held-out sensors" in run.report().read_text()) == (name != "members")
+
+
+def test_a_stopped_format_1_run_goes_on_from_its_checkpoint():
+    stopped = opened("stopped")
+    before, expected = stopped.history, pd.read_csv("stopped/resumed.csv")
+    run = vsrx.train("stopped/recipe.toml", out="stopped", resume=True)
+    assert run.history["step"].tolist() == [10, 20, 24] and run.history[:1].equals(before)
+    np.testing.assert_allclose(run.predict(expected[["t", "x"]])["density"], expected["density"], atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["guided", "kriging"])
+def test_resuming_a_finished_format_1_run_changes_no_answer(name):
+    expected = opened(name).field()
+    found = vsrx.train(f"{name}/recipe.toml", out=name, resume=True, report=False).field(expected["t"], expected["x"])
+    np.testing.assert_allclose(found.to_array(), expected.to_array(), rtol=1e-4, atol=1e-3)

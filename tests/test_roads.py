@@ -51,7 +51,10 @@ def test_a_road_run_is_physical_and_has_its_answers(road_run):
     assert (field["speed low"] >= 0).all() and (field["speed low"] <= field["speed"]).all()
     assert (field["density"] >= 0).all() and (field["density"] <= jam * 1.0001).all()
     np.testing.assert_allclose(field["flow"], field["density"] * field["speed"], rtol=1e-4, atol=0.1)
-    assert {"vsrx", "linear", "adaptive-smoothing"} <= set(road_run.metrics["held_out"]["methods"])
+    held = {method: row["speed"]["rmse"] for method, row in road_run.metrics["held_out"]["methods"].items()}
+    assert held["vsrx"] == pytest.approx(held["kriging (the guide alone)"], rel=0.02)
+    assert held["vsrx"] < held["adaptive-smoothing"] < held["linear"]
+    assert road_run.metrics["truth"]["speed"]["rel_l2"] < 0.1 and road_run.metrics["truth"]["speed"]["coverage"] > 0.85
     assert len(pd.read_csv(road_run.folder / "field.csv")) == field["speed"].size
     exact = np.trapezoid(np.trapezoid(road_run.truth.values["density"], road_run.truth.x), road_run.truth.t) / 3600
     assert pd.read_csv(road_run.folder / "tables/totals.csv")["vehicle-hours"][0] == pytest.approx(exact, rel=0.25)

@@ -138,3 +138,18 @@ def test_light_commands_load_neither_torch_nor_deepxde(arguments):
 
 def test_the_whole_public_api_resolves():
     assert [name for name in vsrx.__all__ if not callable(getattr(vsrx, name))] == ["plots", "testing"]
+
+
+def test_none_changes_nothing():
+    run = vsrx.train("tiny", None, set=None, plugins=None, report=False)
+    assert run.recipe == vsrx.load_recipe("tiny", None) and vsrx.inspect("tiny", set=None)[0].title == "Data"
+    assert vsrx.observations("tiny", set=None).shape == vsrx.simulate("tiny", set=None)[1].shape
+
+
+def test_a_run_without_its_report_has_all_its_other_files():
+    whole, bare = (vsrx.train("road/linear", set={"validation.folds": 0}, report=on).folder for on in (True, False))
+    differing = {p.relative_to(whole) for p in whole.rglob("*")} ^ {p.relative_to(bare) for p in bare.rglob("*")}
+    assert (
+        differing == {Path("report.html")}
+        and (bare / "tables/totals.csv").read_text() == (whole / "tables/totals.csv").read_text()
+    )

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+import torch._inductor.exc
 from torch.testing import assert_close
 
 import vsrx
+from vsrx.estimators.pinn.compiling import Compiled
 from vsrx.testing import tiny_loop, tiny_recipe
 from vsrx_causality import Causality
 from vsrx_primal_dual import PrimalDual
@@ -55,6 +57,14 @@ def test_without_a_compiler_the_step_runs_uncompiled(tmp_path):
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
         loop = stepped(tmp_path, "scheme", compile=True, device="cpu")
     assert loop.fit.step == 12 and not (loop.step._physics.fast or loop.loss.operator.step.fast)
+
+
+def test_without_triton_the_step_runs_uncompiled():
+    def backend(graph, inputs):
+        raise torch._inductor.exc.TritonMissing(None)  # as Inductor does on a GPU
+
+    compiled = Compiled(lambda x: x.sin(), backend=backend)
+    assert compiled(torch.ones(1)) == torch.ones(1).sin() and compiled.fast is None
 
 
 def test_only_a_long_run_compiles(tmp_path):

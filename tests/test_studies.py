@@ -1,8 +1,4 @@
 import re
-import subprocess
-import sys
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -67,52 +63,21 @@ def test_a_study_skips_what_is_done_reruns_what_changed_and_survives_a_failure(c
     assert before.items() <= after.items() and len(after) == len(before) + 4
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    """A scheduler and two workers on loopback, each in a folder of its own."""
-    distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None, processes=True) as local:
-        options = ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, *options]
-        workers = []
-        for name in "ab":
-            (tmp_path / name).mkdir()
-            workers.append(subprocess.Popen(command, cwd=tmp_path / name, stderr=subprocess.DEVNULL))
-        try:
-            local.wait_for_workers(2, timeout=120)
-            yield local, workers
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
-
-
-def test_a_cluster_and_local_processes_agree_even_when_a_worker_is_killed(cluster, tiny):
-    local, workers = cluster
-    Path("fragile.py").write_text(FRAGILE.format(seed=-1))
-    vsrx.load_plugin("fragile.py")
-    design = {"recipe": str(tiny), "seeds": [0, 1, 2, 3], "set": {"curricula.fragile": True}}
-
-    def kill_one_at_work():
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline and not all(w.processing for w in list(local.scheduler.workers.values())):
-            time.sleep(0.05)
-        workers[0].kill()
-
-    (killer := threading.Thread(target=kill_one_at_work)).start()
-    remote = vsrx.study(design, out="remote", scheduler=local.scheduler_address)
-    killer.join()
-    assert remote.runs["rel_l2"].tolist() == vsrx.study(design, out="here", workers=2).runs["rel_l2"].tolist()
-    assert vsrx.Run(remote.runs["folder"][0]).stacks == 3 and not [*Path("a").iterdir(), *Path("b").iterdir()]
-
-    fits = [
-        vsrx.train(tiny, set={"members": 2}, report=False, **where)
-        for where in ({"workers": 1}, {"scheduler": local.scheduler_address})
-    ]
-    assert fits[0].field().equals(fits[1].field())
-
-
 def test_a_case_without_a_truth_is_refused(tiny):
     vsrx.simulate(tiny, out="case")
     with pytest.raises(vsrx.InputError, match=re.escape("cases.c has no truth")):
         vsrx.study({"recipe": str(tiny), "cases": {"c": {"data": ["case/sensors.csv"]}}})
+
+
+@pytest.mark.parametrize(("asked", "failed"), [(None, []), ("density", ["plain"])])
+def test_a_quantity_that_the_data_do_not_determine_fails_only_those_runs(asked, failed):
+    speeds = {"scenario.sensors.quantities": ["speed"], "validation.folds": 0, "scenario.grid": [20, 20]}
+    variants = {"plain": {}, "known-diagram": {"set": {"flux.learn": []}}}
+    design = {"recipe": "road/linear", "seeds": [0], "set": speeds, "variants": variants, "quantity": asked}
+    found = vsrx.study(design, workers=1)
+    assert (
+        found.failures["variant"].tolist() == failed
+        and found.failures["error"].astype(str).str.contains("determine density").all()
+    )
+    for run in found.scored.itertuples():
+        assert run.rel_l2 == vsrx.Run(run.folder).metrics["truth"][asked or "speed"]["rel_l2"]

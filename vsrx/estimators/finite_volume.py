@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from vsrx.problem.estimate import Estimate
     from vsrx.problem.problem import Problem
 
+MOST_NODES = 5_000_000  # that are kept of the solution: with fewer, its shocks lose their edge
+
 
 class FiniteVolume(Guided):
     """Solve the law forward from the readings along the start and the two ends. It learns no parameters.
@@ -23,7 +25,7 @@ class FiniteVolume(Guided):
     A side that sensors don't give in full comes from the guide, or else from linear interpolation.
     """
 
-    cells: Annotated[int, Field(ge=8, le=limits.CELLS)] = 2000
+    cells: Annotated[int, Field(ge=8, le=limits.CELLS)] = 4000
     """Cells. A horizon that waves cross many times gets fewer."""
     second_order: bool = True
     """False is Godunov's kind of scheme."""
@@ -33,7 +35,7 @@ class FiniteVolume(Guided):
 
         from vsrx.estimators.traces import Traces
         from vsrx.geometry.cells import grid_shape
-        from vsrx.problem.estimate import MOST_NODES, Gridded
+        from vsrx.problem.estimate import Gridded
         from vsrx.solver.solver import Solver
 
         def at_time(line: Any, t: float) -> torch.Tensor:
@@ -46,7 +48,7 @@ class FiniteVolume(Guided):
         ends: list[Any] = [partial(at_time, line) for line in traces.ends] or [None, None]
 
         dx = domain.length / cells
-        times, places = grid_shape(domain, (dx / problem.speed, dx), MOST_NODES)
+        times, places = grid_shape(domain, (2 * dx / problem.speed, dx), MOST_NODES)
         t, x = (
             torch.linspace(*span, count, dtype=torch.float64) for span, count in ((domain.t, times), (domain.x, places))
         )

@@ -16,15 +16,16 @@ from vsrx.laws.optional import Reconciling
 from vsrx.problem.measurement import Field
 
 MOST_NODES = 1_000_000  # of an estimate that is kept as a grid
+Resolution = tuple[float, float] | None  # steps in t and x that show an estimate's detail
 
 
 class Estimate:
-    """Only `at` must be written. The estimate is then saved as a grid, with the steps in t and x of `resolution`."""
+    """Only `at` must be written. The estimate is then saved as a grid."""
 
     estimator: ClassVar[str] = ""  # whose `restore` reads `describe`, if that is written too
     stacks = 1  # answers, each of which refines the one before
 
-    def __init__(self, flux: Flux, domain: Domain, resolution: tuple[float, float] | None = None) -> None:
+    def __init__(self, flux: Flux, domain: Domain, resolution: Resolution = None) -> None:
         self.flux, self.domain = flux, domain  # the flux has its learned parameters
         self.resolution = resolution or (domain.duration / 400, domain.length / 500)
         self.history: list[dict[str, Any]] = []
@@ -38,11 +39,7 @@ class Estimate:
 
     def __call__(self, points: np.ndarray, stack: int = -1) -> dict[str, np.ndarray]:
         with own_torch(), torch.no_grad():
-            values = {name: v.cpu().double().numpy() for name, v in self.at(points, stack).items()}
-        for name, v in values.items():
-            if not (finite := np.isfinite(v)).all():
-                raise TrainingError(f"the estimated {name} is not a number at {(~finite).mean():.0%} of the points")
-        return values
+            return _finite({name: v.cpu().double().numpy() for name, v in self.at(points, stack).items()})
 
     def estimated(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The quantities from which the rest follow."""
@@ -52,26 +49,23 @@ class Estimate:
     def gridded(self) -> "Gridded":
         times, places = grid_shape(self.domain, self.resolution, MOST_NODES)
         values = self.estimated(nodes(np.linspace(*self.domain.t, times), np.linspace(*self.domain.x, places)))
-        return Gridded(
-            self.flux, self.domain, list(values), torch.tensor(np.stack([*values.values()])).view(-1, times, places)
-        )
+        grid = torch.tensor(np.stack([*values.values()])).view(-1, times, places)
+        return Gridded(self.flux, self.domain, list(values), grid, self.resolution)
 
     def describe(self) -> dict[str, Any]:
         """As tensors and JSON values."""
-        return {"names": self.gridded.names, "values": self.gridded.values}
+        return {"names": self.gridded.names, "values": self.gridded.values, "resolution": self.resolution}
 
 
 class Pointwise(Estimate):
     """A function that gives some quantities. They are kept physical, and the flux gives the others."""
 
-    def __init__(
-        self, flux: Flux, domain: Domain, function: Field, resolution: tuple[float, float] | None = None
-    ) -> None:
+    def __init__(self, flux: Flux, domain: Domain, function: Field, resolution: Resolution = None) -> None:
         super().__init__(flux.on(torch.empty(0, dtype=torch.float64, device="cpu")), domain, resolution)
         self.function = function
 
     def estimated(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        return self.function(points)
+        return _finite(self.function(points))
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         given = {name: torch.tensor(v, dtype=torch.float64) for name, v in self.function(points).items()}
@@ -82,14 +76,11 @@ class Pointwise(Estimate):
 class Gridded(Pointwise):
     """Values (names, times, places) on a grid that spans the domain, and bilinear between its nodes."""
 
-    def __init__(self, flux: Flux, domain: Domain, names: list[str], values: Tensor) -> None:
+    def __init__(
+        self, flux: Flux, domain: Domain, names: list[str], values: Tensor, resolution: Resolution = None
+    ) -> None:
         self.names, self.values, self.gridded = names, values.float(), self
-        super().__init__(
-            flux,
-            domain,
-            self._between_nodes,
-            (domain.duration / (values.shape[1] - 1), domain.length / (values.shape[2] - 1)),
-        )
+        super().__init__(flux, domain, self._between_nodes, resolution)
 
     def _between_nodes(self, points: np.ndarray) -> dict[str, np.ndarray]:
         values = interpolate(self.values, torch.tensor(self.domain.unit(points)).float())
@@ -100,3 +91,10 @@ def physical(flux: Flux, values: dict[str, Tensor]) -> dict[str, Tensor]:
     """The flux's quantities among some values that were estimated apart, within their limits and consistent."""
     values = {name: v.clamp(*flux.limits(name)) for name, v in values.items() if name in flux.quantities()}
     return flux.reconcile(values) if isinstance(flux, Reconciling) else values
+
+
+def _finite(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    for name, v in values.items():
+        if not (finite := np.isfinite(v)).all():
+            raise TrainingError(f"the estimated {name} is not a number at {(~finite).mean():.0%} of the points")
+    return values

@@ -50,7 +50,7 @@ class Workspace:
                 estimator: Any = registry().find("estimator", name).cls
                 estimate = estimator.restore(flux, domain, model, self.folder)
             else:
-                estimate = Gridded(flux, domain, model["names"], model["values"])
+                estimate = Gridded(flux, domain, model["names"], model["values"], model["resolution"])
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.folder / CHECKPOINT} is damaged: {error}") from None
         estimate.warnings = saved["warnings"]

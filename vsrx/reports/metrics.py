@@ -95,9 +95,10 @@ def _parameter(run: StoredRun, name: str, start: Any, fluxes: list[Flux]) -> dic
 
 def _held_out(run: StoredRun, selection: Selection) -> dict[str, Any]:
     def row(method: str) -> dict[str, Any]:
+        errors = selection.errors.loc[method].dropna().sort_index(key=lambda names: names != run.flux.headline)
         return {
             name: {"rmse": rmse / run.frame.factor(name), "rel_l2": selection.relative.at[method, name]}
-            for name, rmse in selection.errors.loc[method].dropna().items()
+            for name, rmse in errors.items()
             if name in run.quantities
         }
 

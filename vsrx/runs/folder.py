@@ -87,6 +87,8 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     with lock:
+        for draft in folder.rglob(f"{DRAFT}*"):  # of a writer that was killed, where drafts have names
+            draft.unlink()
         yield
 
 

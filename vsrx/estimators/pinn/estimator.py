@@ -31,9 +31,12 @@ class Pinn(Guided):
             return self.fit_in(Workspace(Path(scratch)), problem)
 
     def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
+        from vsrx.problem.estimate import Gridded
+
         loop = self.loop(workspace, problem)
         guide = loop.fit.network.guide
-        return self.credited(loop.run(), guide.alone(problem.flux, problem.domain) if guide else None)
+        alone = Gridded(problem.flux, problem.domain, guide.names, guide.values.cpu()) if guide else None
+        return self.credited(loop.run(), alone)
 
     def loop(self, workspace: Workspace, problem: Problem) -> Loop:
         from vsrx.estimators.pinn.guide import FILE, Guide

@@ -9,8 +9,6 @@ from torch import Tensor
 
 from vsrx.base import archive
 from vsrx.geometry.cells import interpolate
-from vsrx.geometry.domain import Domain
-from vsrx.laws.flux import Flux
 from vsrx.problem.estimate import Gridded
 
 FILE = "guide.safetensors"
@@ -37,9 +35,6 @@ class Guide:
 
     def to(self, like: Tensor) -> Self:
         return type(self)(self.names, self.values.to(like), self.state.to(like))
-
-    def alone(self, flux: Flux, domain: Domain) -> Gridded:
-        return Gridded(flux, domain, self.names, self.values.cpu())
 
     def read(self, points: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.names, interpolate(self.values, points).unbind(-1), strict=True))

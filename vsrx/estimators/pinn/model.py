@@ -61,9 +61,10 @@ class Model(Estimate):
     estimator = "pinn"
 
     def __init__(self, network: StackedNetwork, flux: Flux) -> None:
-        guide, domain = network.guide, network.domain
-        super().__init__(flux, domain, guide.alone(flux, domain).resolution if guide else None)
+        super().__init__(flux, domain := network.domain)
         self.network, self.stacks = network, network.active
+        if guide := network.guide:
+            self.resolution = domain.duration / (guide.values.shape[1] - 1), domain.length / (guide.values.shape[2] - 1)
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         network, flux, parts = self.network, self.flux, []
