@@ -83,9 +83,8 @@ def train(
     if out is not None and not resume:
         refuse_used(Path(out))
     case = load_case(loaded, sources, truth)
-    folder = (
-        Path(out) if out else fresh_folder(Path("runs"), Path(recipe).stem if isinstance(recipe, str | Path) else "run")
-    )
+    name = Path(recipe).stem if isinstance(recipe, str | Path) else "run"
+    folder = Path(out) if out else fresh_folder(Path("runs"), name)
     if watch:
         watch({"folder": str(folder)})
     with fitted(folder, case, resume, workers, scheduler, watch) as (chosen, selection):
@@ -113,9 +112,8 @@ def simulate(
     if out:
         write(Path(out, "sensors.csv"), as_csv(sensors))
         outputs.write_netcdf(truth, Path(out, "truth.nc"))
-        np.savez_compressed(
-            Path(out, "truth.npz"), allow_pickle=False, **{str(n): v.values for n, v in truth.variables.items()}
-        )
+        with replacing(Path(out, "truth.npz")) as file:
+            np.savez_compressed(file, allow_pickle=False, **{str(n): v.values for n, v in truth.variables.items()})
     return truth, sensors
 
 

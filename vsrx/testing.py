@@ -1,7 +1,7 @@
 """For plugin authors: a problem that trains in a second, and conformance checks. They raise AssertionError."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,37 +18,32 @@ from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
 from vsrx.problem.workspace import Workspace
 from vsrx.recipe.case import load_case, pose
-from vsrx.recipe.loading import as_change, load_recipe, pairs, read_toml, shipped
+from vsrx.recipe.loading import Changes, as_change, load_recipe, pairs, read_toml, shipped
 from vsrx.solver.solver import Solver, fastest_between
+
+RESIDUALS = ("strong", "scheme")
 
 
 def tiny_recipe(residual: str = "strong") -> dict[str, Any]:
     """The shipped recipe `tiny`: a shock and a fan, with three small stacks and 24 steps."""
-    return read_toml(shipped()["tiny"]) | {
-        "residual": {"name": residual} | ({"cells": 64} if residual == "scheme" else {})
-    }
+    options = {"name": residual} | ({"cells": 64} if residual == "scheme" else {})
+    return read_toml(shipped()["tiny"]) | {"residual": options}
 
 
 @own_torch()
-def tiny_loop(
-    folder: Path, *plugins: Component, residual: str = "strong", set: Mapping[str, Any] | None = None
-) -> Loop:
+def tiny_loop(folder: Path, *plugins: Component, residual: str = "strong", set: Changes = ()) -> Loop:
     """The tiny problem, ready to step: call `begin()`, then `advance()` for each step, and look at `fit`."""
     case = load_case(load_recipe(tiny_recipe(residual), [*map(as_change, plugins), *pairs(set)]), [])
     return Pinn(training=case.recipe).loop(Workspace(folder), pose(case.recipe, case.observations, case.domain))
 
 
 @own_torch()
-def check_curriculum(
-    curriculum: Curriculum, residuals: Sequence[str] = ("strong", "scheme"), set: Mapping[str, Any] | None = None
-) -> None:
+def check_curriculum(curriculum: Curriculum, residuals: Sequence[str] = RESIDUALS, set: Changes = ()) -> None:
     """It trains under each residual, and a fit that is stopped and resumed equals the unbroken one, bit for bit."""
     for residual in residuals:
         with tempfile.TemporaryDirectory() as scratch:
-            whole, first, second = (
-                tiny_loop(Path(scratch, name), curriculum, residual=residual, set=set)
-                for name in ("whole", "broken", "broken")
-            )
+            folders = (Path(scratch, name) for name in ("whole", "broken", "broken"))
+            whole, first, second = (tiny_loop(f, curriculum, residual=residual, set=set) for f in folders)
             whole.run()
             first.begin()
             for _ in range(whole.fit.step // 2 + 1):
@@ -56,10 +51,7 @@ def check_curriculum(
             first.save()
             first.hook.on_end(fit=first.fit)
             second.run()
-            a, b = (
-                {**f.network.state_dict(), "multipliers": f.multipliers, "anchors": f.anchors}
-                for f in (whole.fit, second.fit)
-            )
+            a, b = ([f.network.state_dict(), f.multipliers, f.anchors] for f in (whole.fit, second.fit))
             advice = "keep all that changes in self.state or self.parameters, and draw only from self.rng"
             assert_close(a, b, rtol=0, atol=0, msg=f"under the {residual} residual, a resumed fit differs: {advice}")
 
@@ -76,28 +68,19 @@ def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
     assert_close(flux.admit(u), u, msg="admit changes a physical state")
     read = flux.read(u, point)
     assert read.keys() == flux.quantities().keys(), "observe must give just the quantities that the flux declares"
-    assert_close(
-        flux.infer({name: read[name] for name in flux.primitives or flux.components}),
-        u,
-        msg="infer does not undo observe",
-    )
+    inferred = flux.infer({name: read[name] for name in flux.primitives or flux.components})
+    assert_close(inferred, u, msg="infer does not undo observe")
 
     nudges = (1e-7 * size).diag()
     differences = torch.stack([(flux.flux(u + d, point) - flux.flux(u - d, point)) / (2 * d.sum()) for d in nudges], -1)
     jacobian = torch.func.vmap(torch.func.jacfwd(flux.flux))(u, point)
     tolerance = 1e-5 * float(differences.abs().max())
-    assert_close(
-        jacobian, differences, rtol=1e-5, atol=tolerance, msg="autograd and finite differences of the flux disagree"
-    )
+    assert_close(jacobian, differences, rtol=1e-5, atol=tolerance, msg="autograd and finite differences disagree")
     waves, (slow, fast) = torch.linalg.eigvals(jacobian), flux.speeds(u, point)
     slack = 1e-6 * waves.abs().max()
     assert (waves.imag.abs() <= slack).all(), "the law is not hyperbolic at these states"
-    assert (slow - slack <= waves.real).all() and (waves.real <= fast + slack).all(), (
-        "speeds does not bound the wave speeds"
-    )
-    assert_close(
-        flux.numerical_flux(u, u, point), values, msg="the numerical flux between equal states is not the flux"
-    )
+    assert ((slow - slack <= waves.real) & (waves.real <= fast + slack)).all(), "speeds does not bound the wave speeds"
+    assert_close(flux.numerical_flux(u, u, point), values, msg="between equal states, numerical_flux is not the flux")
 
     faces, before = u.new_full((len(u) + 1, 2), 0.5), u.sum(0)
     speed = 2 * fastest_between(flux, u, point) + 1e-12

@@ -42,12 +42,10 @@ def load(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
         raise InputError(f"{path} is missing or damaged: {error}") from None
 
     def dress(node: Any) -> Any:
+        if isinstance(node, dict) and "tensor" in node:
+            return tensors[node["tensor"]].to(device, copy=True)
         if isinstance(node, dict):
-            return (
-                tensors[node["tensor"]].to(device, copy=True)
-                if "tensor" in node
-                else {k: dress(v) for k, v in node["pairs"]}
-            )
+            return {key: dress(value) for key, value in node["pairs"]}
         return [dress(item) for item in node] if isinstance(node, list) else node
 
     return dict(dress(tree))

@@ -172,10 +172,9 @@ def build(kind: str, table: Choice, where: str = "", **offered: Any) -> Any:
         cls = registry().find(kind, options.pop("name")).cls
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
+    taken = {key: value for key, value in offered.items() if key in vars(cls)["__pydantic_fields__"]}
     with explained(cls, where):
-        return cls(
-            **{key: value for key, value in offered.items() if key in vars(cls)["__pydantic_fields__"]} | options
-        )
+        return cls(**taken | options)
 
 
 def choice_of(component: Component) -> Choice:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from vsrx.base.errors import InputError
 from vsrx.base.registry import registry
 
+Refusal = Callable[[pd.Series, str], NoReturn]  # takes the rows at fault, and why
 CLOCKS = ("date", "unix")  # units of t that name a moment on the calendar
 SPELLINGS = {"mps": "m/s", "fraction": "1", "-": "1"}
 
@@ -105,24 +106,18 @@ class Frame(BaseModel):
     def moments(self, t: Any) -> pd.DatetimeIndex:
         return pd.to_datetime(np.round(np.atleast_1d(t) * 1000), unit="ms", utc=True).tz_convert(self.timezone or UTC)
 
-    def localise(
-        self, wall: pd.Series, groups: pd.Series | None, refuse: Callable[[pd.Series, str], NoReturn]
-    ) -> pd.Series:
+    def localise(self, wall: pd.Series, groups: pd.Series | None, refuse: Refusal) -> pd.Series:
         """Wall-clock times as moments. In an hour that a clock change repeats, a group's first row is the earlier."""
-        moments = wall.dt.tz_localize(zone(self.timezone), ambiguous="NaT", nonexistent="NaT")
+        moments = wall.dt.tz_localize(clock := zone(self.timezone), ambiguous="NaT", nonexistent="NaT")
         if not (unclear := moments.isna() & wall.notna()).any():
             return moments
         same = wall.groupby([wall, wall if groups is None else groups], dropna=False)
-        moments = wall.dt.tz_localize(
-            zone(self.timezone), ambiguous=(same.cumcount() == 0).to_numpy(), nonexistent="NaT"
-        )
+        moments = wall.dt.tz_localize(clock, ambiguous=(same.cumcount() == 0).to_numpy(), nonexistent="NaT")
         if (skipped := moments.isna() & wall.notna()).any():
             refuse(skipped, f"does not exist in {self.timezone}: the clocks went forward")
         ordered = wall[unclear].groupby(0 * wall.index[unclear] if groups is None else groups[unclear])
         if (same.transform("size")[unclear] != 2).any() or (ordered.diff() < pd.Timedelta(0)).sum() > ordered.ngroups:
-            refuse(
-                unclear, f"happened twice in {self.timezone}, and the rows don't tell which is meant. Add UTC offsets"
-            )
+            refuse(unclear, f"happened twice in {clock}, and the rows don't tell which is meant. Add UTC offsets")
         return moments
 
     def spell(self, name: str, value: float) -> str:

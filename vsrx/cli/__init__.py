@@ -24,9 +24,7 @@ app.add_typer(plugins_app, name="plugins")
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A TOML file, or a shipped recipe such as lwr or road.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
-Data = Annotated[
-    list[Path] | None, Option(help="A sensor file or a folder of them, instead of the recipe's own. Repeatable.")
-]
+Data = Annotated[list[Path] | None, Option(help="A sensor file or folder, instead of the recipe's own. Repeatable.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the recipe; the last one wins.")]
 Plugin = Annotated[list[Path] | None, Option(help="Run a local Python file as a plugin.")]
 Workers = Annotated[int | None, Option(min=1, help="Local processes for independent fits. [default: one per core]")]
@@ -42,9 +40,7 @@ def _prepare(plugins: list[Path] | None, changes: list[str] | None = None) -> li
     return [parse_change(text) for text in changes or []]
 
 
-def _checked(
-    recipe: str, data: list[Path] | None, plugins: list[Path] | None, changes: list[str] | None
-) -> list[tuple[str, Any]]:
+def _checked(recipe: str, data: Data, plugins: Plugin, changes: Set) -> list[tuple[str, Any]]:
     """The changes, once the recipe is known to be valid: a mistake should not wait for torch to load."""
     from vsrx.recipe.loading import load_recipe
 
@@ -91,19 +87,10 @@ def train(
     from vsrx.api import train
     from vsrx.cli.display import Progress, summary
 
+    where: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
     with Progress() as progress:
         try:
-            run = train(
-                recipe,
-                data,
-                out=out,
-                seed=seed,
-                set=parsed,
-                resume=resume,
-                workers=workers,
-                scheduler=scheduler,
-                watch=progress,
-            )
+            run = train(recipe, data, out=out, seed=seed, set=parsed, resume=resume, watch=progress, **where)
         except (InterruptError, KeyboardInterrupt) as stop:
             again = [*sys.argv[1:], *(["--out", progress.folder] if progress.folder and not out else [])]
             command = shlex.join(["vsrx", *again, *([] if resume else ["--resume"])])
@@ -117,18 +104,15 @@ def predict(
     points: Annotated[Path, Argument(help="A table with the columns t and x.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
     stack: Annotated[int | None, Option(help="Answer from this stack instead of the run's own.")] = None,
-    changes: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="data.dayfirst or data.decimal.")
-    ] = None,
+    changes: Annotated[list[str] | None, Option("--set", help="data.dayfirst=... or data.decimal=...")] = None,
     plugin: Plugin = None,
 ) -> None:
     """Write every quantity at each row of a table of points."""
     spelling = dict(_prepare(None, changes))
     if others := spelling.keys() - {"data.dayfirst", "data.decimal"}:
         raise InputError(f"predict can set only data.dayfirst and data.decimal, not {min(others)}")
-    count = _open(run, plugin).answer(
-        points, out, stack, **{key.removeprefix("data."): value for key, value in spelling.items()}
-    )
+    spelling = {key.removeprefix("data."): value for key, value in spelling.items()}
+    count = _open(run, plugin).answer(points, out, stack, **spelling)
     _say(f"Wrote {count:,} rows to {out}")
 
 
@@ -173,9 +157,7 @@ def inspect(
     recipe: RecipeName,
     data: Data = None,
     changes: Set = None,
-    out: Annotated[
-        Path | None, Option(help="Also write this HTML page, or the clean readings if it ends in .csv.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="Also write this HTML page, or the clean readings as .csv.")] = None,
     plugin: Plugin = None,
 ) -> None:
     """Show what a recipe understands of some data, without training."""
@@ -211,9 +193,7 @@ def init(
 @app.command()
 def study(
     file: Annotated[Path, Argument(help="A study's TOML file.")],
-    out: Annotated[
-        Path | None, Option(help="Its folder; finished runs there are skipped. [default: runs/NAME]")
-    ] = None,
+    out: Annotated[Path | None, Option(help="Its folder; finished runs are skipped. [default: runs/NAME]")] = None,
     plugin: Plugin = None,
     workers: Workers = None,
     scheduler: Scheduler = None,

@@ -34,22 +34,19 @@ class Progress:
 
     def __init__(self) -> None:
         self.console = _console(stderr=True)
-        self.live = (
-            Live(console=self.console, transient=True, refresh_per_second=2) if self.console.is_terminal else None
-        )
+        self.live = Live(console=self.console, transient=True, refresh_per_second=2)
         self.folder: str | None = None
         self.row: dict[str, Any] = {}
         self.since: tuple[float, float] | None = None  # when progress was first seen, and how much
         self.printed = time.monotonic()
 
     def __enter__(self) -> Self:
-        if self.live:
+        if self.console.is_terminal:
             self.live.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.live:
-            self.live.stop()
+        self.live.stop()
 
     def __call__(self, event: Mapping[str, Any]) -> None:
         if "folder" in event:
@@ -68,21 +65,17 @@ class Progress:
         if {"step", "loss", "active", "stacks"} <= row.keys():
             parts += [f"step {row['step']}", f"loss {row['loss']:.3e}", f"stacks {row['active']}/{row['stacks']}"]
         line = "  ".join([*parts, f"left {left}"])
-        stacks = [
-            [row[f"{term}/{i}"] for term in ("data", "physics", "multiplier")]
-            for i in range(row.get("active", 0))
-            if f"data/{i}" in row
-        ]
-        if self.live:
+        terms = ("data", "physics", "multiplier")
+        stacks = [[row[f"{term}/{i}"] for term in terms] for i in range(row.get("active", 0)) if f"data/{i}" in row]
+        if self.console.is_terminal:
             table = Table("stack", "data loss", "physics loss", "multiplier", box=box.SIMPLE)
             for i, values in enumerate(stacks):
                 table.add_row(str(i), *(f"{value:.3g}" for value in values))
             self.live.update(Group(Text(line), ProgressBar(1, share, width=60), table))
         elif share and now - self.printed >= PLAIN_EVERY:
             self.printed = now
-            self.console.print(
-                line + "  multipliers " * bool(stacks) + " ".join(f"{values[2]:.3g}" for values in stacks)
-            )
+            multipliers = " ".join(f"{values[2]:.3g}" for values in stacks)
+            self.console.print(f"{line}  multipliers {multipliers}" if stacks else line)
 
 
 def summary(run: Run) -> str:
@@ -98,9 +91,8 @@ def summary(run: Run) -> str:
         lines.append(f"Misfit at the training sensors: {misfits}. The error between them is unknown.")
     for name, learned in metrics["parameters"].items():
         if not isinstance(value := learned["value"], list):
-            lines.append(
-                f"{name}: " + ("not determined by these data" if value is None else f"{value:.4g} {learned['unit']}")
-            )
+            told = "not determined by these data" if value is None else f"{value:.4g} {learned['unit']}"
+            lines.append(f"{name}: {told}")
     lines += [f"WARNING: {warning}" for warning in metrics["warnings"]]
     return "\n".join([*lines, f"Report: {run.folder / 'report.html'}"])
 
@@ -126,13 +118,8 @@ def show_plugins(found: Mapping[str, Any]) -> None:
     for header in ("kind", "name", "package", "hooks", "options"):
         table.add_column(header, overflow="fold", no_wrap=header in ("kind", "name"))
     for item in sorted(found["components"], key=lambda item: item["kind"]):
-        cells = (
-            item["kind"],
-            item["name"],
-            f"{item['package']} {item['version']}",
-            ", ".join(item["hooks"]),
-            ", ".join(item["options"]),
-        )
+        package = f"{item['package']} {item['version']}"
+        cells = item["kind"], item["name"], package, ", ".join(item["hooks"]), ", ".join(item["options"])
         table.add_row(*map(Text, cells))
     console.print(table)
     for fault in found["faults"]:

@@ -22,11 +22,8 @@ def scaffold(name: str, kind: str, out: Path | None) -> Path:
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Choose another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    for target, template in {
-        "pyproject.toml": "pyproject",
-        f"{module}.py": kind,
-        f"test_{module}.py": f"test_{kind}",
-    }.items():
+    templates = {"pyproject.toml": "pyproject", f"{module}.py": kind, f"test_{module}.py": f"test_{kind}"}
+    for target, template in templates.items():
         text = files(__package__).joinpath("templates", f"{template}.txt").read_text(encoding="utf-8")
         (folder / target).write_text(Template(text).substitute(values), encoding="utf-8")
     return folder

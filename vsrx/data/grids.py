@@ -35,11 +35,11 @@ class Truth:
         return type(self)(self.t[rows], self.x[columns], {n: v[rows][:, columns] for n, v in self.values.items()})
 
     def to_dataset(self, frame: Frame) -> xr.Dataset:
-        return dataset(frame, self.values, ("t", "x"), ("t", self.t), ("x", self.x))
+        return dataset(frame, self.values, ("t", "x"), self.t, self.x)
 
 
 def dataset(frame: Frame, values: Mapping[str, np.ndarray], dims: tuple[str, ...], t: Any, x: Any) -> xr.Dataset:
-    """SI values in the user's units. `t` and `x` are each a dimension and its values. Dates are in UTC."""
+    """SI values in the user's units. `dims` are t and x, or one along which both run. Dates are in UTC."""
 
     def variable(quantity: str, dims: Any, values: np.ndarray) -> Any:
         if quantity == "t" and frame.dated:
@@ -49,7 +49,7 @@ def dataset(frame: Frame, values: Mapping[str, np.ndarray], dims: tuple[str, ...
 
     return xr.Dataset(
         {name: variable(name.removesuffix(" low").removesuffix(" high"), dims, v) for name, v in values.items()},
-        {"t": variable("t", *t), "x": variable("x", *x)},
+        {"t": variable("t", dims[0], t), "x": variable("x", dims[-1], x)},
     )
 
 
@@ -91,11 +91,8 @@ def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Map
     if bool(table.frame.units) != bool(frame.units):
         raise InputError(f"{sheet.source} and the run's data must both have units, or both have none")
     rows = table.rows.assign(x=table.rows["x"] * (-1 if frame.falling else 1))
-    limits.refuse_above(
-        rows["t"].nunique() * rows["x"].nunique(), limits.GRID, "times by places in the truth", "Thin it."
-    )
+    size = rows["t"].nunique() * rows["x"].nunique()
+    limits.refuse_above(size, limits.GRID, "times by places in the truth", "Thin it.")
     names = [name for name in quantities if name in rows]
     wide = rows.groupby(["t", "x"])[names].mean().unstack()
-    return Truth(
-        wide.index.to_numpy(), wide[names[0]].columns.to_numpy(), {name: wide[name].to_numpy() for name in names}
-    )
+    return Truth(wide.index.to_numpy(), wide[names[0]].columns.to_numpy(), {n: wide[n].to_numpy() for n in names})

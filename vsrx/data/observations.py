@@ -82,9 +82,8 @@ class Observations:
 
     def between(self, start: float, end: float) -> Self:
         t = self.rows["t"]
-        return replace(
-            self, rows=self.rows.iloc[t.searchsorted(start) : t.searchsorted(end, "right")].reset_index(drop=True)
-        )
+        within = slice(t.searchsorted(start), t.searchsorted(end, "right"))
+        return replace(self, rows=self.rows.iloc[within].reset_index(drop=True))
 
     def to_frame(self) -> pd.DataFrame:
         """As a plain sensor table in the user's units, which reads back the same."""

@@ -6,6 +6,7 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from vsrx.base import limits
@@ -49,8 +50,6 @@ class FiniteVolume(Guided):
 
         dx = domain.length / cells
         times, places = grid_shape(domain, (2 * dx / problem.speed, dx), MOST_NODES)
-        t, x = (
-            torch.linspace(*span, count, dtype=torch.float64) for span, count in ((domain.t, times), (domain.x, places))
-        )
+        t, x = np.linspace(*domain.t, times), torch.tensor(np.linspace(*domain.x, places))
         u = Solver(flux, domain, self.second_order).solve(traces.cell_means(flux, cells), t.tolist(), x, ends)
         return self.credited(Gridded(flux, domain, list(flux.components), u.movedim(-1, 0)), start)

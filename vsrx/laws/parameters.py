@@ -82,17 +82,13 @@ class Parameterised(Component):
         """A copy whose vector parameters are tensors of this dtype and device."""
         import torch
 
-        values = {name: v for name in self.parameters() if not isinstance(v := getattr(self, name), float)}
-        return self.with_values(
-            {n: torch.as_tensor(v, dtype=like.dtype, device=like.device) for n, v in values.items()}
-        )
+        vectors = {name: v for name in self.parameters() if not isinstance(v := getattr(self, name), float)}
+        return self.with_values({n: torch.as_tensor(v, dtype=like.dtype).to(like) for n, v in vectors.items()})
 
     def plain(self) -> Self:
         """A copy whose parameters are numbers again, and free of the bounds that they may have reached."""
         values = {name: v.tolist() for name in self.parameters() if hasattr(v := getattr(self, name), "tolist")}
-        return self.with_values(
-            {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()} | {"bounds": {}}
-        )
+        return self.with_values({n: tuple(v) if isinstance(v, list) else v for n, v in values.items()} | {"bounds": {}})
 
 
 def _numbers(value: float | tuple[float, ...]) -> tuple[float, ...]:

@@ -10,12 +10,11 @@ from vsrx.data.observations import Observations
 from vsrx.laws.flux import Flux
 
 NODES = 3  # in the mean over a reading's interval
+Values = dict[str, Tensor]
 Field = Callable[[np.ndarray], dict[str, np.ndarray]]  # quantities (N,) at points (N, 2), as (x, t), in SI units
 
 
-def measure(
-    field: Callable[[Tensor], dict[str, Tensor]], flux: Flux, points: Tensor, spans: Tensor | None
-) -> dict[str, Tensor]:
+def measure(field: Callable[[Tensor], Values], flux: Flux, points: Tensor, spans: Tensor | None) -> Values:
     """Readings (..., M) at points (M, 2), each over its span of time, of a field from (N, 2) to (..., N)."""
     if spans is None:
         return field(points)
@@ -29,7 +28,7 @@ def readings_of(field: Field, flux: Flux, observations: Observations) -> dict[st
     """What the sensors behind these observations would have read of a field."""
     points, spans = torch.tensor(observations.points), torch.tensor(observations["duration"])
 
-    def on_tensors(at: Tensor) -> dict[str, Tensor]:
+    def on_tensors(at: Tensor) -> Values:
         return {name: torch.tensor(v) for name, v in field(at.numpy()).items()}
 
     return {name: v.numpy() for name, v in measure(on_tensors, flux, points, spans if spans.any() else None).items()}

@@ -86,9 +86,7 @@ def as_change(component: Component) -> tuple[str, dict[str, Any]]:
     """The change to a recipe that chooses this instance's class and options."""
     keys = [key for key, kind in {**ONE, **MANY}.items() if kind == getattr(component, "kind", None)]
     if not (keys and isinstance(component, Component)):
-        raise InputError(
-            f"plugins: {component!r} is not an instance of vsrx.Flux, vsrx.Curriculum or another component"
-        )
+        raise InputError(f"plugins: {component!r} is not an instance of a vsrx.Flux or of another component")
     table = _own(choice_of(component), component.kind)
     return (f"{keys[0]}.{table.pop('name')}", table) if keys[0] in MANY else (keys[0], table)
 
@@ -178,13 +176,8 @@ def _validate(raw: dict[str, Any]) -> Recipe:
 
     for key, kind in ONE.items():
         if (table := getattr(recipe, key)) is not None:
-            setattr(
-                recipe,
-                key,
-                {"name": table["name"]}
-                | {k: v for k, v in table.items() if k in OFFERED}
-                | _own(build(kind, table, key).options(), kind),
-            )
+            given = {name: value for name, value in table.items() if name == "name" or name in OFFERED}
+            setattr(recipe, key, given | _own(build(kind, table, key).options(), kind))
     for key, kind in MANY.items():
         tables = getattr(recipe, key)
         for name in tables:

@@ -1,6 +1,5 @@
 """Every key of a recipe. Tables that name a component are checked against that component in `loading`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field, PositiveInt
@@ -83,13 +82,7 @@ class Recipe(Training):
         ]
 
 
-ONE: Mapping[str, str] = {
-    "flux": "flux",
-    "residual": "residual",
-    "optimiser": "optimiser",
-    "estimator": "estimator",
-    "guide": "estimator",
-    "application": "application",
-}
-MANY: Mapping[str, str] = {"curricula": "curriculum", "readers": "reader"}
+# The kind of component that each key chooses: one of them, or many in order.
+ONE = {key: key for key in ("flux", "residual", "optimiser", "estimator", "application")} | {"guide": "estimator"}
+MANY = {"curricula": "curriculum", "readers": "reader"}
 OFFERED = {"training", "seed", "guide"}  # the options that an estimator takes from the rest of the recipe

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from vsrx.base.errors import InputError
 from vsrx.base.process import own_torch
 from vsrx.base.units import Frame
+from vsrx.data.grids import Truth
 from vsrx.geometry.cells import grid
 from vsrx.runs.run import StoredRun
 
@@ -55,19 +56,22 @@ def main_quantity(run: StoredRun) -> str:
     return max(read, key=lambda name: name == run.flux.headline)
 
 
+def _shown(run: StoredRun, quantity: str | None) -> tuple[str, Truth | None]:
+    name = quantity or main_quantity(run)
+    return name, run.truth if run.truth and name in run.truth.values else None
+
+
 def field(run: StoredRun, quantity: str | None = None) -> Figure:
     """The reconstruction with its sensors, beside the truth if the run has one."""
-    name, frame, readings = quantity or main_quantity(run), run.frame, run.observations
-    truth = run.truth if run.truth and name in run.truth.values else None
+    (name, truth), frame, readings = _shown(run, quantity), run.frame, run.observations
     figure, axes = canvas(1, 2 if truth else 1, 4.2)
     values = frame.show(name, run.whole[name])
     style = {"cmap": "viridis", "vmin": np.nanmin(values), "vmax": np.nanmax(values)}
     image(axes[0, 0], frame, *run.axes(), values, frame.header(name), **style)
     shown = np.random.default_rng(0).permutation(len(readings))[:4000]
     places = frame.show("t", readings["t"][shown]), frame.show("x", readings["x"][shown])
-    axes[0, 0].plot(
-        *places, ".", color="crimson", markersize=1.5, alpha=0.6, zorder=3, clip_on=False, scalex=False, scaley=False
-    )
+    dots = {"color": "crimson", "markersize": 1.5, "alpha": 0.6, "zorder": 3, "clip_on": False}
+    axes[0, 0].plot(*places, ".", scalex=False, scaley=False, **dots)
     axes[0, 0].set_title("Reconstruction, with readings in red")
     if truth:
         image(axes[0, 1], frame, truth.t, truth.x, frame.show(name, truth.values[name]), frame.header(name), **style)
@@ -77,8 +81,7 @@ def field(run: StoredRun, quantity: str | None = None) -> Figure:
 
 def stacks(run: StoredRun, quantity: str | None = None) -> Figure:
     """Each stack's error, if there is a truth, and its correction to the one before (the paper's Figs. 2 and 3)."""
-    name, frame = quantity or main_quantity(run), run.frame
-    truth = run.truth if run.truth and name in run.truth.values else None
+    (name, truth), frame = _shown(run, quantity), run.frame
     t, x = (truth.t, truth.x) if truth else run.axes()
     rows, columns = (slice(None, None, len(axis) // 280 + 1) for axis in (t, x))
     t, x = t[rows], x[columns]
@@ -104,21 +107,17 @@ def stacks(run: StoredRun, quantity: str | None = None) -> Figure:
 
 def profiles(run: StoredRun, quantity: str | None = None) -> Figure:
     """The field along x at three times, with its band and the truth where the run has them."""
-    name, frame = quantity or main_quantity(run), run.frame
-    truth = run.truth if run.truth and name in run.truth.values else None
+    (name, truth), frame = _shown(run, quantity), run.frame
     times, x = (truth.t if truth else run.axes()[0]), np.linspace(*run.domain.x, 1000)
-    figure, axes = canvas(1, 3, sharey=True)
+    (figure, axes), places = canvas(1, 3, sharey=True), frame.show("x", x)
     for panel, row in zip(axes[0], (np.array([0.1, 0.5, 0.9]) * len(times)).astype(int), strict=True):
         values = {key: frame.show(name, v[0]) for key, v in run.grid(times[row : row + 1], x).items()}
         if f"{name} low" in values:
-            panel.fill_between(
-                frame.show("x", x), values[f"{name} low"], values[f"{name} high"], alpha=0.2, label="90% band"
-            )
-        panel.plot(frame.show("x", x), values[name], label="vsrx")
+            panel.fill_between(places, values[f"{name} low"], values[f"{name} high"], alpha=0.2, label="90% band")
+        panel.plot(places, values[name], label="vsrx")
         if truth:
-            panel.plot(
-                frame.show("x", truth.x), frame.show(name, truth.values[name][row]), "k--", lw=0.8, label="truth"
-            )
+            exact = frame.show(name, truth.values[name][row])
+            panel.plot(frame.show("x", truth.x), exact, "k--", lw=0.8, label="truth")
         panel.set(xlabel=frame.header("x"), title=f"t = {frame.spell('t', times[row])}")
     axes[0, 0].set_ylabel(frame.header(name))
     axes[0, 0].legend(loc="lower left")

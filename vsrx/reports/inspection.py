@@ -34,11 +34,9 @@ def describe(application: Application, observations: Observations) -> list[Secti
     if len(stations):
         by_sensor = rows.groupby("sensor")
         stamps = (rows["t"].max() - rows["t"].min()) / observations.period + 1
-        means = {
-            f"mean {frame.header(name)}": frame.show(name, by_sensor[name].mean()) for name in observations.quantities
-        }
-        table = pd.DataFrame(
-            {frame.header("x"): frame.show("x", stations), "coverage [%]": 100 * by_sensor.size() / stamps} | means
-        )
-        tables["sensors"] = table.loc[stations.index].rename_axis("sensor").reset_index()
+        table = pd.DataFrame({frame.header("x"): frame.show("x", stations)})
+        table["coverage [%]"] = 100 * by_sensor.size() / stamps
+        for name in observations.quantities:
+            table[f"mean {frame.header(name)}"] = frame.show(name, by_sensor[name].mean())
+        tables["sensors"] = table.rename_axis("sensor").reset_index()
     return [Section("Data", text, tables), *application.inspect(observations)]

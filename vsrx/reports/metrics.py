@@ -48,15 +48,13 @@ def against(run: StoredRun, truth: Truth) -> dict[str, Any]:
 def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Selection | None) -> dict[str, Any]:
     sensors, warnings = _at_sensors(run, chosen.build_estimator().smooths())
     ends = run.history.groupby(["window", "member"]).last() if len(run.history) else None
-    fits = [(estimate.flux.plain(), estimate.warnings) for estimate in starmap(run.estimate, run.fits)]
-    warnings += next((own for _, own in fits if own), [])
+    fluxes, concerns = zip(*((e.flux.plain(), e.warnings) for e in starmap(run.estimate, run.fits)), strict=True)
+    warnings += max(concerns, key=len)
     metrics = {
         "steps": 0 if ends is None else int(ends["step"].sum()),
         "training_seconds": 0.0 if ends is None else round(float(ends["seconds"].sum()), 2),
         "sensors": sensors,
-        "parameters": {
-            name: _parameter(run, name, chosen.flux[name], [f for f, _ in fits]) for name in chosen.flux["learn"]
-        },
+        "parameters": {name: _parameter(run, name, chosen.flux[name], fluxes) for name in chosen.flux["learn"]},
         "warnings": warnings,
     }
     if truth:
@@ -76,9 +74,8 @@ def _at_sensors(run: StoredRun, smoothed: bool) -> tuple[dict[str, Any], list[st
         if name in run.quantities:
             score = scores[name] = errors(predicted[name], readings[name], run.frame.factor(name))
             variation = np.nanstd(readings[name]) / run.frame.factor(name)
-            if variation > 0 and not (
-                score["rmse"] <= (0.7 if smoothed else 0.35) * variation or score["rel_l2"] <= 0.1
-            ):
+            close = score["rmse"] <= (0.7 if smoothed else 0.35) * variation or score["rel_l2"] <= 0.1
+            if variation > 0 and not close:
                 warnings.append(
                     f"This run does not fit its own sensors: it misses their {name} by {score['rel_l2']:.0%}. "
                     "Do not rely on it. Check the flux, its parameters and the units, or train for longer."
@@ -86,7 +83,7 @@ def _at_sensors(run: StoredRun, smoothed: bool) -> tuple[dict[str, Any], list[st
     return scores, warnings
 
 
-def _parameter(run: StoredRun, name: str, start: Any, fluxes: list[Flux]) -> dict[str, Any]:
+def _parameter(run: StoredRun, name: str, start: Any, fluxes: tuple[Flux, ...]) -> dict[str, Any]:
     """Its mean over the fits, or None if the data don't determine it or the estimator has left it at its start."""
     unit, values = run.frame.local(run.flux.parameters()[name].unit), [getattr(flux, name) for flux in fluxes]
     learned = name in run.manifest.reported and not np.array_equal(values[0], start)
@@ -113,15 +110,12 @@ def held_out_sentences(metrics: dict[str, Any]) -> list[str]:
     rivals = dict(metrics["held_out"]["methods"])
     own, sentences = rivals.pop("vsrx"), []
     for quantity, score in own.items():
-        others = {name: row[quantity]["rmse"] for name, row in rivals.items() if row.get(quantity, {}).get("rmse")}
-        gaps = {name: score["rmse"] / rmse - 1 for name, rmse in others.items()}
-        parts = [
-            f"level with {name}"
-            if abs(gap) < 0.0005
-            else f"{-gap:.1%} below {name}"
-            if gap < 0
-            else f"{gap:.1%} above {name}, which wins here"
-            for name, gap in gaps.items()
-        ]
+        parts = [_beside(score["rmse"], row[quantity]["rmse"], name) for name, row in rivals.items() if quantity in row]
         sentences.append("; ".join([f"Held-out {quantity} error: {score['rel_l2']:.2%}", *parts]) + ".")
     return sentences
+
+
+def _beside(own: float, other: float, name: str) -> str:
+    if abs(gap := (own - other) / (other or own or 1)) < 0.0005:
+        return f"level with {name}"
+    return f"{-gap:.1%} below {name}" if gap < 0 else f"{gap:.1%} above {name}, which wins here"

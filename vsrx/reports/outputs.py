@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -114,67 +114,40 @@ def _scores(run: StoredRun, rows: dict[str, dict[str, Any]], first: str) -> pd.D
     return pd.DataFrame(table)
 
 
-def _accuracy(run: StoredRun) -> list[Section]:
+def _accuracy(run: StoredRun) -> Iterator[Section]:
     found = run.metrics
-    sections = []
     if "truth" in found:
         table = pd.DataFrame([{"quantity": run.frame.header(name)} | score for name, score in found["truth"].items()])
-        sections.append(Section("Error against the truth", "The truth took no part in training.", {"truth": table}))
+        yield Section("Error against the truth", "The truth took no part in training.", {"truth": table})
     if held := found.get("held_out"):
-        changes = ", ".join(f"{key} = {value}" for key, value in held["chosen"].items())
-        choice = (
-            f", and chose stack {held['depth']}{f' with {changes}' if changes else ''} from {len(held['candidates'])} "
-            "choices, which flatters vsrx slightly"
-        )
-        text = (
-            " ".join(metrics.held_out_sentences(found))
-            + f" The same readings set the width of the 90% band{choice if len(held['candidates']) > 1 else ''}."
-        )
-        sections.append(
-            Section("Error at held-out sensors", text, {"held-out": _scores(run, held["methods"], "method")})
-        )
+        text = " ".join([*metrics.held_out_sentences(found), "The same readings set the width of the 90% band."])
+        if (choices := len(held["candidates"])) > 1:
+            changes = "".join(f", {key} = {value}" for key, value in held["chosen"].items())
+            text += f" Among {choices} choices they chose stack {held['depth']}{changes}, which flatters vsrx slightly."
+        yield Section("Error at held-out sensors", text, {"held-out": _scores(run, held["methods"], "method")})
     text = "This shows only that the fit worked. It says nothing of the error between the sensors."
-    return [
-        *sections,
-        Section(
-            "Fit to the training sensors", text, {"sensor-fit": _scores(run, {"all": found["sensors"]}, "sensors")}
-        ),
-    ]
+    table = _scores(run, {"all": found["sensors"]}, "sensors")
+    yield Section("Fit to the training sensors", text, {"sensor-fit": table})
 
 
-def _field(run: StoredRun) -> list[Section]:
+def _field(run: StoredRun) -> Iterator[Section]:
     main = figures.main_quantity(run)
     names = [main, *(name for name in run.observations.quantities if name != main and name in run.quantities)]
     unknown = [name for name in run.flux.quantities() if name not in run.quantities]
     text = f"The data do not determine {' or '.join(unknown)}, so the run gives none." if unknown else ""
-    sections = [
-        Section(
-            "Field",
-            text,
-            figures=[*(partial(figures.field, run, name) for name in names), partial(figures.profiles, run)],
-        )
-    ]
+    maps = [partial(figures.field, run, name) for name in names]
+    yield Section("Field", text, figures=[*maps, partial(figures.profiles, run)])
     if learned := run.metrics["parameters"]:
-        rows = [
-            {
-                "parameter": name,
-                "value": "not determined by these data" if p["value"] is None else p["value"],
-                "unit": p["unit"],
-            }
-            for name, p in learned.items()
-            if not isinstance(p["value"], list)
-        ]
-        sections.append(Section("Learned parameters", tables={"parameters": pd.DataFrame(rows)}))
-    return sections
+        rows = [(name, p["value"], p["unit"]) for name, p in learned.items() if not isinstance(p["value"], list)]
+        table = pd.DataFrame(rows, columns=["parameter", "value", "unit"], dtype=object)
+        yield Section("Learned parameters", tables={"parameters": table.fillna("not determined by these data")})
 
 
-def _method(run: StoredRun) -> list[Section]:
-    sections = []
+def _method(run: StoredRun) -> Iterator[Section]:
     if len(run.history):
+        yield Section("Stacks", figures=[partial(figures.stacks, run)])
         text = "Losses steer training. They are not errors."
-        sections.append(Section("Stacks", figures=[partial(figures.stacks, run)]))
-        sections.append(Section("Training", text, {"events": run.events}, [partial(figures.training, run)]))
+        yield Section("Training", text, {"events": run.events}, [partial(figures.training, run)])
     if set(run.flux.components) <= set(run.quantities):
         text = "The two curves meet where the field conserves what the flux says it should."
-        sections.append(Section("Mass balance", text, figures=[partial(figures.mass_balance, run)]))
-    return sections
+        yield Section("Mass balance", text, figures=[partial(figures.mass_balance, run)])

@@ -26,9 +26,9 @@ except ImportError:
 
 
 class Cluster:
-    capacity = FITS
-    death: type[Exception] = KilledWorker
-    tries = 1  # the scheduler has tried other workers by then
+    """The same interface as `Processes`."""
+
+    capacity, death, tries = FITS, KilledWorker, 1  # the scheduler itself has tried other workers
 
     def __init__(self, address: str) -> None:
         try:

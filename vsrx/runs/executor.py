@@ -13,7 +13,7 @@ import loky
 
 from vsrx.base.errors import InterruptError, TrainingError, VsrxError
 from vsrx.problem.workspace import Watcher
-from vsrx.runs.jobs import Job, Workers
+from vsrx.runs.jobs import Job
 from vsrx.runs.processes import Processes
 
 Outcomes = Iterator[tuple[int, VsrxError | None]]
@@ -25,7 +25,7 @@ class Executor(AbstractContextManager["Executor"]):
     def __init__(self, workers: int | None, scheduler: str | None, on_gpu: bool, watch: Watcher | None) -> None:
         count = workers or (1 if on_gpu else loky.cpu_count(only_physical_cores=True))
         self.watch, self.remote = watch or (lambda row: None), bool(scheduler)
-        self.workers: Workers = Processes(1 if current_process().daemon else count)  # a daemon may have no children
+        self.workers: Any = Processes(1 if current_process().daemon else count)  # a daemon may have no children
         if scheduler:
             from vsrx.runs.cluster import Cluster
 

@@ -1,11 +1,10 @@
 """A job is a function that fills a folder, in whichever process it is given to."""
 
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -20,7 +19,7 @@ _one_at_a_time = threading.RLock()  # torch's thread count and the environment b
 @dataclass(frozen=True)
 class Job:
     function: Callable[..., object]  # takes a `Workspace` and the arguments
-    arguments: Mapping[str, Any]
+    arguments: tuple[Any, ...]
     folder: Path
     plugins: tuple[Any, ...] = field(default_factory=lambda: registry().local())
 
@@ -29,25 +28,9 @@ class Job:
         try:
             with _one_at_a_time, own_environment(), own_torch(threads), naming_plugins():
                 receive(*self.plugins)
-                self.function(Workspace(self.folder, watch), **self.arguments)
+                self.function(Workspace(self.folder, watch), *self.arguments)
         except VsrxError as error:
             return error
         except (MemoryError, torch.OutOfMemoryError):
             return TrainingError("out of memory. Lower train.points, train.batch or the network's size.")
         return None
-
-
-class Workers(Protocol):
-    """Other processes, here or on a cluster."""
-
-    capacity: int  # jobs at a time
-    death: type[Exception]  # what a job's future raises if its worker dies
-    tries: int  # how often a job is then submitted in all
-
-    def submit(self, job: Job, watch: Watcher) -> Future[VsrxError | None]:
-        """`watch` may be called from any thread."""
-
-    def collect(self, job: Job, ended: bool) -> None:
-        """Bring what a job has saved into its folder."""
-
-    def close(self) -> None: ...

@@ -38,8 +38,9 @@ class Process:
 
 
 class Processes:
-    death: type[Exception] = BrokenExecutor
-    tries = 3
+    """`submit` gives a future, and calls `watch` from any thread. `capacity` jobs run at a time."""
+
+    death, tries = BrokenExecutor, 3  # what the future raises if its worker dies, and how often a job is then tried
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.all = capacity, list[Process]()
@@ -53,7 +54,7 @@ class Processes:
         return process.future
 
     def collect(self, job: Job, ended: bool) -> None:
-        """It is there already."""
+        """Bring what a job has saved into its folder: it is there already."""
 
     def close(self) -> None:
         for process in self.all:

@@ -98,9 +98,7 @@ class StoredRun:
     def predict(self, where: pd.DataFrame | str | Path, stack: int | None = None) -> xr.Dataset:
         """Every quantity at the rows of a table with columns t and x, along the dimension `point`."""
         points = np.concatenate([*self.points(where)])
-        return dataset(
-            self.frame, self.values(points, stack), ("point",), ("point", points[:, 1]), ("point", points[:, 0])
-        )
+        return dataset(self.frame, self.values(points, stack), ("point",), points[:, 1], points[:, 0])
 
     def field(self, t: Any = None, x: Any = None, stack: int | None = None) -> xr.Dataset:
         """Every quantity on a grid of times and places, by default the run's own."""
@@ -132,9 +130,7 @@ class StoredRun:
         parts = []
         for times in np.array_split(t, min(len(t), len(t) * len(x) // 250_000 + 1)):
             values = self.values(nodes(times, x), stack)
-            parts.append(
-                {name: v.reshape(len(times), len(x)).astype(self.recipe.train.dtype) for name, v in values.items()}
-            )
+            parts.append({name: v.reshape(-1, len(x)).astype(self.recipe.train.dtype) for name, v in values.items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def values(self, points: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:

@@ -47,9 +47,8 @@ def fitted(
 
         with Executor(workers, scheduler, any(r.build_estimator().on_gpu() for _, r in options), watch) as executor:
             folds, chosen = validation.jobs(folder, case, windows), case.recipe
-            _finish(
-                executor, [job for job in folds if not (job.folder / validation.HELD_OUT).exists()], "held-out fits"
-            )
+            waiting = [job for job in folds if not (job.folder / validation.HELD_OUT).exists()]
+            _finish(executor, waiting, "held-out fits")
             if selection := validation.select(folder):
                 changes, chosen = options[selection.candidate]
                 manifest = _manifest(case, chosen, windows)
@@ -60,11 +59,7 @@ def fitted(
             for window, span in enumerate(windows):
                 part = observations if len(windows) == 1 else observations.between(*span)
                 for member in range(manifest.members):
-                    arguments = {
-                        "recipe": final.member(member),
-                        "observations": part,
-                        "domain": replace(domain, t=span),
-                    }
+                    arguments = final.member(member), part, replace(domain, t=span)
                     jobs.append(Job(_fit, arguments, fit_folder(folder, window, member)))
             threads = 1 if folds or len(jobs) > 1 else None  # a run's only job may take them all
             _finish(executor, [job for job in jobs if not Workspace(job.folder).finished], "fits", threads)
@@ -112,9 +107,8 @@ def refuse_used(folder: Path) -> None:
 def _refuse_changes(folder: Path, new: Manifest) -> None:
     old = read_manifest(folder)
     # Files may move: it is their readings that must stay the same.
-    changed = [
-        d for d in differences(Recipe(**old.recipe).plain(), new.recipe) if not d.startswith(("data.files ", "truth "))
-    ]
+    found = differences(Recipe(**old.recipe).plain(), new.recipe)
+    changed = [text for text in found if not text.startswith(("data.files ", "truth "))]
     if not changed and old.data != new.data:
         before = pd.read_parquet(folder / OBSERVATIONS) if (folder / OBSERVATIONS).exists() else ()
         changed.append(f"the readings differ from the {len(before):,} that it began with, in {folder / OBSERVATIONS}")

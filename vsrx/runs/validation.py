@@ -35,7 +35,7 @@ def jobs(run: Path, case: Case, windows: Sequence[tuple[float, float]]) -> list[
     for index in picked if settings.folds else []:
         part, box = case.observations.between(*windows[index]), replace(case.domain, t=windows[index])
         for number, held in enumerate(plan.folds(part, box, settings.folds)):
-            arguments = {"recipe": case.recipe, "kept": part.where(~held), "held": part.where(held), "domain": box}
+            arguments = case.recipe, part.where(~held), part.where(held), box
             found.append(Job(hold_out, arguments, run / "folds" / f"window-{index}-fold-{number}"))
     return found
 

@@ -45,10 +45,8 @@ class Side:
             raise InputError(f"scenario.{where} is not a physical state of this flux")
 
     def __call__(self, at: np.ndarray | float) -> torch.Tensor:
-        values = {
-            name: _evaluate(p, np.asarray(at / self.unit)) * self.frame.factor(name)
-            for name, p in self.profiles.items()
-        }
+        own = np.asarray(at / self.unit)
+        values = {name: _evaluate(profile, own) * self.frame.factor(name) for name, profile in self.profiles.items()}
         return self.flux.infer({name: torch.tensor(v) for name, v in values.items()})
 
     def steps(self, origin: float = 0) -> Steps | None:
@@ -127,9 +125,8 @@ class Simulation:
             parts.append(pd.DataFrame({"t": domain.t[0], "x": x, "duration": 0.0} | {n: values[n][0] for n in names}))
         if len(places):
             values = self._sampled(within, places)
-            read = self.flux.average(
-                {n: torch.tensor(v).view(len(times), -1, len(places)) for n, v in values.items()}, 1
-            )
+            nodes = {name: torch.tensor(v).view(len(times), -1, len(places)) for name, v in values.items()}
+            read = self.flux.average(nodes, 1)
             means = {name: read[name].numpy().ravel() for name in names}
             where = {"t": times.repeat(len(places)), "x": np.tile(places, len(times)), "duration": duration}
             parts.append(pd.DataFrame(where | means))
@@ -140,9 +137,8 @@ class Simulation:
         for name in ("t", "x", *names):
             table[name] /= frame.factor(name)
         for name in names:
-            table[name] += rng.normal(
-                0, plan.noise.get(name, 0) if isinstance(plan.noise, dict) else plan.noise, len(table)
-            )
+            noise = plan.noise.get(name, 0) if isinstance(plan.noise, dict) else plan.noise
+            table[name] += rng.normal(0, noise, len(table))
         table = table if plan.averaged else table.drop(columns="duration")
         return table.rename(columns=lambda n: "duration [s]" if n == "duration" and frame.units else frame.header(n))
 
@@ -155,12 +151,8 @@ class Simulation:
         start, initial = self.domain.t[0], self.initial.steps()
         ends = [end.steps(start) if end else None for end in self.ends]
         stepped = all(steps is not None for end, steps in zip(self.ends, ends, strict=True) if end)
-        if (
-            isinstance(self.flux, Solvable)
-            and initial
-            and stepped
-            and not (self.domain.periodic or self.flux.viscosity)
-        ):
+        plain = stepped and not self.domain.periodic and not self.flux.viscosity
+        if initial and plain and isinstance(self.flux, Solvable):
             exact = self.flux.exact(initial, ends, t - start, x)
             if exact is not None:
                 return torch.tensor(exact)

@@ -20,6 +20,7 @@ from vsrx.laws.flux import Flux
 
 COURANT = 0.9
 End = Callable[[float], Tensor] | None  # the state (..., components) at an end, by time; None is an open end
+OPEN = (None, None)
 
 
 def fastest_between(flux: Flux, u: Tensor, point: Tensor) -> float:
@@ -41,10 +42,9 @@ class Solver:
     domain: Domain
     second_order: bool = True
     speed_limit: float | None = None  # in a system, a cell whose edges are faster or unphysical drops to first order
+    compiled: Callable[..., Tensor] | None = None  # `Solver.step`, for `march` to call instead
 
-    def solve(
-        self, u: Tensor, t: Sequence[float], x: Tensor | None = None, ends: Sequence[End] = (None, None)
-    ) -> Tensor:
+    def solve(self, u: Tensor, t: Sequence[float], x: Tensor | None = None, ends: Sequence[End] = OPEN) -> Tensor:
         """From cell means u at the domain's start, the states (..., len(t), len(x), components) at rising times.
 
         The places are by default the cells' centres. States are linear between those, and between time steps.
@@ -72,42 +72,29 @@ class Solver:
             points = grid(u.new_full((1,), now), torch.cat([edges[:1], edges]))[0]
             speed = fastest_between(flux, torch.cat([first, u, last], -2), points) + 1e-300
             if not math.isfinite(speed):
-                raise InputError(
-                    f"the solution blows up, {(now - domain.t[0]) / domain.duration:.0%} of the way through"
-                )
+                raise InputError(f"the solution blows up after {(now - domain.t[0]) / domain.duration:.0%} of its time")
             # A jump in a system can set off waves faster than either side's, so its first steps are short.
             speed *= 2 if u.shape[-1] > 1 and now < domain.t[0] + 10 * dx / speed else 1.05
             dt = min(self.time_step(cells, speed), domain.duration / 100)
             limits.refuse_above(cells * domain.duration / dt, limits.CELL_UPDATES, "cell updates", "Use fewer cells.")
-            solver, faces = (
-                replace(self, flux=flux, speed_limit=1.5 * speed),
-                grid(u.new_full((1,), now + dt / 2), edges)[0],
-            )
+            solver = replace(self, flux=flux, speed_limit=1.5 * speed)
+            faces = grid(u.new_full((1,), now + dt / 2), edges)[0]
             after = solver.step(u, dt, faces, [] if domain.periodic else outside(u, now + dt / 2))
             while len(out) < len(t) and t[len(out)] <= now + dt:
                 out.append(sample(u.lerp(after, max(t[len(out)] - now, 0) / dt), t[len(out)]))
             u, now = after, now + dt
         return torch.stack(out, -3)
 
-    def march(
-        self,
-        u: Tensor,
-        starts: Tensor,
-        dt: Tensor,
-        steps: int,
-        ends: Sequence[Tensor],
-        step: Callable[..., Tensor] | None = None,
-    ) -> Iterator[Tensor]:
+    def march(self, u: Tensor, starts: Tensor, dt: Tensor, steps: int, ends: Sequence[Tensor]) -> Iterator[Tensor]:
         """The states (slabs, cells, components) after each of some equal steps, without a wait for their device.
 
-        Each slab has its own start and dt. `ends` are two of (slabs, steps, components), or none on a ring. `step` is
-        a compiled `Solver.step`.
+        Each slab has its own start and dt. `ends` are two of (slabs, steps, components), or none on a ring.
         """
         faces = self._faces(u, starts + dt / 2)
         later, outside = grid(dt, 0 * faces[0, :, 0]), [end.split(1, 1) for end in ends]
         dt = dt[:, None, None]
         for k in range(steps):
-            u = (step or Solver.step)(self, u, dt, faces, [end[k] for end in outside])
+            u = (self.compiled or Solver.step)(self, u, dt, faces, [end[k] for end in outside])
             faces = faces + later
             yield u
 

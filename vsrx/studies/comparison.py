@@ -38,19 +38,12 @@ class Comparison:
         baseline, rows = self.runs["variant"].iloc[0], []
         for variant, runs in self.scored.groupby("variant", sort=False):
             own = errors[variant].dropna()
-            row = {
-                "variant": variant,
-                "runs": len(own),
-                "median L2 [%]": own.median(),
-                "min": own.min(),
-                "max": own.max(),
-            }
+            row = {"variant": variant, "runs": len(own), "median L2 [%]": own.median()} | dict(own.agg(["min", "max"]))
             gaps = (own - errors[baseline]).dropna() if variant != baseline and baseline in errors else own[:0]
             half = stats.t.ppf(0.975, len(gaps) - 1) * gaps.sem() if len(gaps) > 1 else np.nan
             row |= {"difference": gaps.mean(), "95% from": gaps.mean() - half, "95% to": gaps.mean() + half}
-            rows.append(
-                row | {"median L1 [%]": 100 * runs["rel_l1"].median()} | runs[["steps", "seconds"]].median().to_dict()
-            )
+            row["median L1 [%]"] = 100 * runs["rel_l1"].median()
+            rows.append(row | runs[["steps", "seconds"]].median().to_dict())
         return pd.DataFrame(rows)
 
     def sections(self) -> list[Section]:
@@ -76,9 +69,7 @@ class Comparison:
         summary = self.summary()
 
         def line(cells: tuple[object, ...]) -> str:
-            escaped = (
-                re.sub(r"[\\~^&%$#_{}]", lambda m: LATEX.get(m[0], "\\" + m[0]), as_text(cell)) for cell in cells
-            )
+            escaped = (re.sub(r"[\\~^&%$#_{}]", lambda m: LATEX.get(m[0], "\\" + m[0]), as_text(c)) for c in cells)
             return "{}" + " & ".join(escaped) + r" \\"
 
         body = [line(tuple(summary)), r"\hline", *map(line, summary.itertuples(index=False))]

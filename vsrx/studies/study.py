@@ -46,9 +46,8 @@ def study(
     for trial in trials(settings, home):
         recipe, sources = resolve(trial.recipe, trial.data, trial.changes)
         key = recipe.model_dump_json(include={"flux", "application", "readers", "data", "domain", "scenario", "truth"})
-        case = replace(
-            loaded[key] if key in loaded else loaded.setdefault(key, load_case(recipe, sources)), recipe=recipe
-        )
+        loaded[key] = loaded.get(key) or load_case(recipe, sources)
+        case = replace(loaded[key], recipe=recipe)
         if case.truth is None:
             raise InputError(f"cases.{trial.case} has no truth to score against. Give it one under `truth`.")
         first = max(case.truth.values, key=determined(recipe, case.observations).__contains__)
@@ -56,22 +55,19 @@ def study(
         if quantity not in case.truth.values:
             raise InputError(f"quantity: the truth has no {quantity!r}. {nearest(quantity, case.truth.values)}")
         place = folder / _safe(trial.variant) / _safe(trial.case) / f"seed-{trial.seed}-{_fingerprint(case, quantity)}"
-        planned.append((trial, Job(_run, {"case": case, "quantity": quantity}, place)))
+        planned.append((trial, Job(_run, (case, quantity), place)))
 
     waiting = list({job.folder: job for _, job in planned if not (job.folder / SCORE).exists()}.values())
-    on_gpu = any(job.arguments["case"].recipe.build_estimator().on_gpu() for job in waiting)
+    on_gpu = any(job.arguments[0].recipe.build_estimator().on_gpu() for job in waiting)
     with locked(folder):
         with Executor(workers, scheduler, on_gpu, watch) as executor:
             errors = {waiting[number].folder: error for number, error in executor.run(waiting, "runs")}
-        rows = [
-            {"variant": trial.variant, "case": trial.case, "seed": trial.seed, "folder": str(job.folder)}
-            | (
-                {"error": str(error)}
-                if (error := errors.get(job.folder))
-                else json.loads((job.folder / SCORE).read_bytes())
-            )
-            for trial, job in planned
-        ]
+        rows = []
+        for trial, job in planned:
+            error = errors.get(job.folder)
+            result = {"error": str(error)} if error else json.loads((job.folder / SCORE).read_bytes())
+            where = {"variant": trial.variant, "case": trial.case, "seed": trial.seed, "folder": str(job.folder)}
+            rows.append(where | result)
         comparison = Comparison(pd.DataFrame(rows), folder)
         comparison.write()
     return comparison
@@ -103,9 +99,8 @@ def _fingerprint(case: Case, quantity: str) -> str:
     sources = [registry().find(*choice).source_digest() for choice in case.recipe.chosen()]
     recipe = case.recipe.model_dump_json(exclude={"truth": True, "data": {"files"}})
     truth = case.truth.values[quantity].tobytes()
-    return hashlib.sha256(
-        json.dumps([recipe, case.observations.digest(), sources, quantity]).encode() + truth
-    ).hexdigest()[:10]
+    described = json.dumps([recipe, case.observations.digest(), sources, quantity])
+    return hashlib.sha256(described.encode() + truth).hexdigest()[:10]
 
 
 def _safe(name: str) -> str:

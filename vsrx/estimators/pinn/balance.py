@@ -62,9 +62,8 @@ def losses(
     sampled = torch.arange(cells, device=times.device) * per_cell + within
     points = grid(times, (sampled.to(times) + 0.5) / old.shape[1])
     u, outside = last_stack(network, points, slabs.ghost_points(base["substeps"]))
-    change = (u - old.take_along_dim(sampled[..., None], 1)) / (
-        per_cell * chances.take_along_dim(within[..., None], -1)
-    )
+    chance = per_cell * chances.take_along_dim(within[..., None], -1)
+    change = (u - old.take_along_dim(sampled[..., None], 1)) / chance
 
     moved = change[:count]
     if slabs.traces.initial:

@@ -29,9 +29,8 @@ class Loop:
     def __init__(self, recipe: Training, problem: Problem, workspace: Workspace, guide: Guide | None = None) -> None:
         train, problem = recipe.train, _scaled(problem, recipe.train, guide)
         like, components = problem.like, len(problem.flux.components)
-        network = StackedNetwork(problem.domain, components, recipe.network, train.seed, guide and guide.to(like)).to(
-            like
-        )
+        guide = guide and guide.to(like)
+        network = StackedNetwork(problem.domain, components, recipe.network, train.seed, guide).to(like)
         network.centre.copy_(problem.centre)
         network.scale.copy_(problem.scale)
         self.curricula = {name: build("curriculum", table | {"name": name}) for name, table in recipe.curricula.items()}
@@ -149,11 +148,9 @@ def _scaled(problem: Problem, train: Train, guide: Guide | None) -> Problem:
     device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if train.device == "auto" else train.device)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"train.device is {train.device!r}, but torch sees {torch.cuda.device_count()} GPUs")
-    scaled, duration = (
-        problem.to(torch.empty(0, dtype=getattr(torch, train.dtype), device=device)),
-        problem.domain.duration,
-    )
+    scaled = problem.to(torch.empty(0, dtype=getattr(torch, train.dtype), device=device))
     if guide:  # a correction must be small beside the guide's own changes
+        duration = problem.domain.duration
         change = float((guide.state.diff(dim=1) / problem.scale[:, None, None]).square().mean().sqrt())
         scaled.time_scale = min(0.05 * duration / (guide.state.shape[1] - 1) / (change + 1e-12), duration)
         scaled.sizes, scaled.scattered = scaled.ranges, True

@@ -23,19 +23,13 @@ class Learned:
     """A flux's learned parameters, each a sigmoid between its bounds."""
 
     def __init__(self, flux: Flux, like: Tensor) -> None:
-        self.start, self.intervals = flux.on(like), {name: flux.interval(name) for name in flux.learn}
-        self.raw = {
-            name: ((torch.as_tensor(getattr(flux, name), dtype=like.dtype, device=like.device) - low) / (high - low))
-            .logit(1e-4)
-            .div(PACE)
-            .requires_grad_()
-            for name, (low, high) in self.intervals.items()
-        }
+        self.start, self.intervals, self.raw = flux.on(like), {name: flux.interval(name) for name in flux.learn}, {}
+        for name, (low, high) in self.intervals.items():
+            share = (like.new_tensor(getattr(flux.plain(), name)) - low) / (high - low)
+            self.raw[name] = share.logit(1e-4).div(PACE).requires_grad_()
 
     def values(self) -> dict[str, Tensor]:
-        return {
-            name: low + (high - low) * (PACE * self.raw[name]).sigmoid() for name, (low, high) in self.intervals.items()
-        }
+        return {n: low + (high - low) * (PACE * self.raw[n]).sigmoid() for n, (low, high) in self.intervals.items()}
 
     def flux(self) -> Flux:
         return self.start.with_values(self.values()) if self.raw else self.start
@@ -52,9 +46,7 @@ def observe(network: StackedNetwork, flux: Flux, z: Tensor, points: Tensor) -> d
     if (guide := network.guide) is None:
         return values
     before = flux.read(flux.admit(network.state(network.guided(points)[0])), where)
-    return values | {
-        name: own + values[name] - before[name] for name, own in guide.read(points).items() if name in values
-    }
+    return values | {n: own + values[n] - before[n] for n, own in guide.read(points).items() if n in values}
 
 
 class Model(Estimate):

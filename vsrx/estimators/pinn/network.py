@@ -88,9 +88,8 @@ class StackedNetwork(nn.Module):
     def guided(self, points: Tensor, length: int = 1) -> Jet:
         """The guide's scaled state, with `length - 1` derivatives."""
         assert self.guide_grid is not None
-        value, *derivatives = interpolate(self.guide_grid[: length * self.components], points).split(
-            self.components, -1
-        )
+        channels = self.guide_grid[: length * self.components]
+        value, *derivatives = interpolate(channels, points).split(self.components, -1)
         return ((value - self.centre) / self.scale, *(d / self.scale for d in derivatives))
 
     def jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:

@@ -86,18 +86,11 @@ class SchemeResidual(Operator):
         snapshots = (snapshots - network.centre) / network.scale
         stable = snapshots.abs().amax((1, 2, 3)) < 1e3  # false for NaN too
         snapshots = snapshots.where(stable[:, None, None, None], 0)
-        self.state = {
-            "times": times,
-            "spans": spans,
-            "snapshots": snapshots,
-            "stable": stable.to(snapshots),
-            "speed": slabs.speed,
-        }
+        self.state = {"times": times, "spans": spans, "snapshots": snapshots, "stable": stable.to(snapshots)}
         self.state["blur"] = self.blur * max(0.0, 1 - progress / BLUR_ENDS)
         if coarse:
-            self.state["pointwise"] = self.sparse_weight * math.exp(
-                np.interp(progress, RISE, np.log(POINTWISE_WEIGHTS))
-            )
+            rising = math.exp(np.interp(progress, RISE, np.log(POINTWISE_WEIGHTS)))
+            self.state |= {"pointwise": self.sparse_weight * rising, "speed": slabs.speed}
             self.state["balance"] = balance.linearise(network, flux, slabs, snapshots, coarse, self.longest is None)
 
     def unenforced(self) -> float:

@@ -28,10 +28,8 @@ class Slabs:
     speed: float  # no wave is faster
 
     def substeps(self, cells: int) -> int:
-        domain = self.problem.domain
-        return math.ceil(
-            self.longest * domain.duration / Solver(self.problem.flux, domain).time_step(cells, self.speed)
-        )
+        solver = Solver(self.problem.flux, self.problem.domain)
+        return math.ceil(self.longest * solver.domain.duration / solver.time_step(cells, self.speed))
 
     def middles(self, substeps: int) -> Tensor:
         """The time at the middle of each substep, (slabs, substeps)."""
@@ -60,7 +58,7 @@ class Slabs:
         t, own = self.middles(substeps), iter(self.safeguard(flux, outside))
         ends = [next(own) if line is None else line(flux, t) for line in self.traces.ends]
         starts, dt = domain.t[0] + self.starts * domain.duration, self.spans * (domain.duration / substeps)
-        return Solver(flux, domain, second_order, self.speed).march(u, starts, dt, substeps, ends, step)
+        return Solver(flux, domain, second_order, self.speed, step).march(u, starts, dt, substeps, ends)
 
 
 def last_stack(network: StackedNetwork, *points: Tensor) -> list[Tensor]:
