@@ -198,3 +198,9 @@ def test_the_band_covers_nine_tenths_of_readings_that_it_never_saw():
     assert run.evaluate(unseen)["density"]["coverage"] == pytest.approx(0.9, abs=0.025)
     band = run.field(t=[0.5], x=[0.4])
     assert (band["density high"] - band["density low"]).item() == pytest.approx(2 * 1.645 * 0.02 * 1.5**0.5, rel=0.1)
+
+
+def test_folds_keep_the_initial_state():
+    changes = {"estimator": options("finite-volume"), "validation.folds": 2, "scenario.sensors.detectors": 4}
+    held = vsrx.train(tiny_recipe(), set=changes, report=False, workers=1).metrics["held_out"]
+    assert held["methods"]["vsrx"]["density"]["rel_l2"] < 0.02

@@ -82,7 +82,7 @@ class Manager(pluggy.PluginManager):
         if name in HOOKS and super().parse_hookimpl_opts(plugin, name) is None:
             routine = getattr(plugin, name)
             hookimpl(getattr(routine, "__func__", routine))
-        return super().parse_hookimpl_opts(plugin, name)
+        return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
 
 
 def hooks_of(cls: type[Component]) -> list[str]:

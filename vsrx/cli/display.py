@@ -71,7 +71,7 @@ class Progress:
             table = Table("stack", "data loss", "physics loss", "multiplier", box=box.SIMPLE)
             for i, values in enumerate(stacks):
                 table.add_row(str(i), *(f"{value:.3g}" for value in values))
-            self.live.update(Group(Text(line), ProgressBar(1, share, width=60), table))
+            self.live.update(Group(Text(line), ProgressBar(1, share, width=60), table if stacks else ""))
         elif share and now - self.printed >= PLAIN_EVERY:
             self.printed = now
             multipliers = " ".join(f"{values[2]:.3g}" for values in stacks)

@@ -60,7 +60,7 @@ class Sheet:
         if self.cells[column].dtype.kind in "iufM" or self.cells[column].isna().all():
             return self.cells[column].dtype.kind != "M"
         text = self.text(column).dropna().head(100)
-        return bool(text.str.fullmatch(r"[-+\u2212]?[\d ,'\u00a0\u202f]*\.?[\d,]*([eE][-+]?\d+)?").mean() > 0.5)
+        return bool(text.str.fullmatch("[-+\u2212]?[0-9 ,'\u00a0\u202f]*[.]?[0-9,]*([eE][-+]?[0-9]+)?").mean() > 0.5)
 
     def dates(self, columns: Sequence[str], groups: pd.Series | None = None) -> pd.Series:
         """Seconds since 1970 from a column of dates, or from a date and a time. `groups` tells sensors apart."""
@@ -172,6 +172,7 @@ def _from_file(path: Path, score: Score, data: Data, chunk: int | None) -> Itera
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
+            float_precision="round_trip",
             dtype=str if data.decimal == "," or mark != "," else None,
             chunksize=chunk or 2**62,
         )

@@ -49,5 +49,6 @@ def folds(observations: Observations, domain: Domain, count: int) -> list[np.nda
     fixed, x = observations["sensor"] != "", observations["x"]
     unit = domain.unit(observations.points).clip(0, 1 - 1e-9)
     block = (unit[:, 1] * BLOCKS).astype(int) + (unit[:, 0] * 2).astype(int) * (count // 2)
-    held = [np.where(fixed, np.isin(x, inner[k::count]), block % count == k) for k in range(count)]
+    later = unit[:, 1] > 0  # the initial state stays in too
+    held = [np.where(fixed, np.isin(x, inner[k::count]), later & (block % count == k)) for k in range(count)]
     return [mask for mask in held if mask.any() and not mask.all()]
