@@ -27,8 +27,8 @@ def test_i24(load, shared):
     found = load("road/i24-radar", "i24-radar")
     assert len(found.stations) == 49 and np.ptp(found.stations) == pytest.approx(27021, abs=1)
     assert found.stations.index[0] == "70.09"
-    assert reading(found, "53.3", 1720522829) == (6480, 105.234, 61.577)
-    assert reading(found, "59.97", 1720528199) == (4200, 29.247, 143.603)
+    assert reading(found, "53.3", 1720522799) == (6480, 105.234, 61.577)
+    assert reading(found, "59.97", 1720528169) == (4200, 29.247, 143.603)
     assert "63.08" in vsrx.inspect("road/i24-radar", shared / "exports/i24-radar")[1].text
     assert len(load("road/i24-radar", "i24-radar", **{"data.exclude": [63.08]}).stations) == 48
     with pytest.raises(vsrx.InputError, match=r"data\.falling=true"):
@@ -76,3 +76,33 @@ def test_the_baselines_score_as_they_do_elsewhere(shared, recipe, published):
     changes = {"domain.x": [0, 627.888], "validation.folds": 0}
     run = vsrx.train(f"road/{recipe}", folder / "loops3.csv", truth=folder / "truth.npz", set=changes, report=False)
     assert run.metrics["truth"]["speed"]["rel_l2"] == pytest.approx(published, abs=0.002)
+
+
+def test_i24_is_on_the_cameras_clock(load, shared):
+    truth, found = np.load(shared / "roads/i24/truth.npz"), pd.read_csv(shared / "roads/i24/radar.csv")
+    lane = load("road/i24-radar", "i24-radar", **{"application.lane": 1}).rows
+    six = pd.Timestamp("2024-07-09 06:00", tz="America/Chicago").timestamp()
+    station = found[found["x [m]"] == found["x [m]"].median()].set_index("t [s]")["speed [km/h]"].dropna()
+    wide = 3.6 * lane.assign(t=lane["t"] - six).pivot(index="t", columns="sensor", values="speed")
+    assert wide.reindex(station.index).sub(station, axis=0).abs().median().min() < 0.1
+    assert station.index.max() <= truth["t"][-1] + 30
+
+
+def test_portal(load):
+    found = load("road/portal", "portal", **{"application.road": 3})
+    assert len(found.stations) == 7 and np.ptp(found.stations) == pytest.approx((23.41 - 14.32) * 1609.344)
+    assert found.rows.query("sensor == '1047'")["flow"].sum() * 20 == pytest.approx(543)
+
+
+def test_npmrds(load):
+    found = load("road", "npmrds", **{"application.road": "I-5", "application.direction": "southbound"})
+    assert len(found.stations) == 11 and set(found.rows["duration"]) == {3600}
+    assert [found.frame.spell("t", t)[:10] for t in found.rows["t"].iloc[[0, -1]]] == ["2018-05-07", "2018-05-18"]
+    # The lengths sum to 3.281 miles, of which two segments of 0.132 lie inside another.
+    assert np.ptp(found.ends) / 1609.344 == pytest.approx(3.281 - 0.132, abs=0.005)
+
+
+def test_a_month_of_one_table(load):
+    found = load("road", "i405-month")
+    assert len(found.stations) == 17 and np.ptp(found.stations) / 1609.344 == pytest.approx(6.31, abs=0.005)
+    assert found.rows["t"].nunique() * found.period == 242 * 3600

@@ -67,3 +67,23 @@ def test_sumo_loops():
     np.testing.assert_allclose(found[columns], [[30, 0, 60, 1800, 22.5], [30, 400 + 8 + 350, 60, 900, 25]])
     with pytest.raises(vsrx.InputError, match="Missing: the network"):
         vsrx.observations("road", ["out.xml", "loops.add.xml"])
+
+
+def test_pems_hours_and_lanes_that_the_metadata_miscounts():
+    Path("meta.txt").write_text(METADATA.replace("20.0\t2", "20.0\t5"))
+    lanes = ",1200,.1,60,600,.1,30" + ",,," * 6
+    rows = [f"07/01/2024 {hour:02}:00:00,11,7,5,S,ML,.3,240,100,1800,.1,50,0,0,0,0,1,2{lanes}\n" for hour in (8, 9)]
+    Path("hours.txt").write_text("".join(rows))
+    found = vsrx.observations("road", ["hours.txt", "meta.txt"])
+    assert found["t"].dt.strftime("%H:%M").tolist() == ["08:30", "09:30"]
+    np.testing.assert_allclose(found[["duration [s]", "flow [veh/h]", "speed [mph]"]], [[3600, 1800, 45]] * 2)
+
+
+@pytest.mark.parametrize(("day", "lost"), [("03/10/2024", 2), ("11/03/2024", 1)])
+def test_pems_days_of_288_stamps(day, lost):
+    Path("meta.txt").write_text(METADATA)
+    rows = [f"{day} {i // 12:02}:{i % 12 * 5:02}:00,11,7,5,S,ML,.3,10,100,{i + 1},.1,60\n" for i in range(288)]
+    Path("rows.txt").write_text("".join(rows))
+    found = vsrx.observations("road", ["rows.txt", "meta.txt"])
+    assert set(found["t"].dt.hour) == set(range(24)) - {lost} and len(found) == 276
+    np.testing.assert_allclose(found["flow [veh/h]"], 12 * (found["t"].dt.hour * 12 + found["t"].dt.minute // 5 + 1))

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vsrx
-import vsrx.base.limits
+from vsrx.base.units import factor
 
 HEADER = "t [s],x [m],speed [km/h],flow [veh/h]"
 ROWS = ["0,0,90.5,1200", "0,1500,80.25,1300", "30,0,70,1400", "30,1500,60,1100"]
@@ -37,6 +37,14 @@ def read(text, recipe="road", **data):
         CLEAN + CLEAN,
         "\n".join([HEADER, *reversed(ROWS), ROWS[0]]),
         CLEAN.replace("\n", ",density [veh/km]\n", 1),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        ("Stra\u00dfe \u2013 \u00e9t\u00e9\n" + CLEAN).encode("cp1252"),
+        CLEAN.replace(HEADER, "t,x,speed,flow\ns,m,km/h,veh/h"),
+        CLEAN.replace(HEADER, '"Time\n(s)",x_m,Avg Speed (km/h),Volume (veh/h)'),
+        CLEAN.replace(HEADER, "time_s,position in m,speed_km_h,flow_veh_per_h"),
+        CLEAN.replace(HEADER, "t [s],x [m],AvgSpeed KM/H,vph"),
+        CLEAN + "Total,,300,5000\nExported on 3 March\n",
     ],
 )
 def test_untidy_files_give_the_clean_result(text):
@@ -64,43 +72,21 @@ def test_a_workbook_and_a_dataframe_give_it_too():
         (CLEAN.replace("km/h", "kg"), "does not measure"),
         (CLEAN.replace(" [km/h]", ""), "column 'speed' has no unit"),
         (CLEAN.replace("km/h", "m/s"), "impossibly high"),
-        (CLEAN.replace("x [m]", "km"), "has no column 'x'"),
+        (CLEAN.replace("x [m]", "Abs milepost"), "has no column 'x'. If it is 'Abs milepost'"),
         (CLEAN + "0,0,10,1200\n", "row 2 and"),
         ("t [s];x [m];speed [km/h]\n0;1,500;9\n", "decimal comma or a thousands mark"),
-        ("t,x [m],speed [km/h]\n01/02/2024 08:00,0,9\n", "Set data.dayfirst"),
-        ("t,x [m],speed [km/h]\n08:00,0,9\n", "has no date"),
+        ('t [s],x [km],speed [km/h]\n0,"10,250",90\n', "decimal comma or a thousands mark"),
+        (CLEAN.replace("flow [veh/h]", "speed [mph]"), "more than one column for speed"),
         ("t [s],x [m],speed [km/h]\n0,0,\n", "all empty"),
         (HEADER, "s.csv"),
         ("", "is empty"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (bytes(range(128, 256)) * 9, "not a table of text"),
     ],
 )
 def test_bad_files_name_the_cause(text, message):
     with pytest.raises(vsrx.InputError) as error:
         read(text)
     assert message in str(error.value)
-
-
-@pytest.mark.parametrize(
-    "date", ["2024-03-13 08:00", "13/03/2024 08:00", "3/13/2024 8:00 AM", "13.03.2024 08:00:00", "2024-03-13T07:00Z"]
-)
-def test_dates_in_any_spelling(date):
-    table = read(f"t,x [m],speed [km/h]\n{date},0,9\n", timezone="Europe/Paris")
-    assert table["t"][0] == pd.Timestamp("2024-03-13 07:00Z")
-
-
-def test_a_clock_change():
-    clock = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]
-    text = "t,x [m],speed [km/h]\n" + "".join(
-        f"2024-10-27 {t},{x},{50 + i}\n" for i, t in enumerate(clock) for x in (0, 9)
-    )
-    table = read(text, timezone="Europe/Paris")[::2]
-    assert (table["t"].diff().dropna() == pd.Timedelta("30min")).all()
-    assert table["speed [km/h]"].tolist() == pytest.approx(range(50, 56))
-    with pytest.raises(vsrx.InputError, match=r"set data\.timezone"):
-        read(text)
-    with pytest.raises(vsrx.InputError, match="clocks went forward"):
-        read(text.replace("10-27", "03-31"), timezone="Europe/Paris")
 
 
 def test_a_mapping_with_counts_an_interval_and_an_offset():
@@ -123,10 +109,63 @@ def test_one_station_can_be_inspected_but_gives_no_field():
     assert not Path("runs").exists()
 
 
-def test_too_many_rows_are_refused(monkeypatch):
-    monkeypatch.setattr(vsrx.base.limits, "ROWS", 3)
-    with pytest.raises(vsrx.InputError, match="above the limit of 3"):
-        read(CLEAN)
+@pytest.mark.parametrize(
+    ("unit", "like", "si"),
+    [
+        ("K", "K", 1), ("kN", "N", 1e3), ("A", "A", 1), ("ML/d", "m^3/s", 1e3 / 86400), ("ML/D", "m^3/s", 1e3 / 86400),
+        ("m s-1", "km/h", 1), ("m.s-1", "km/h", 1), ("m2 s-1", "m^2/s", 1), ("kg m-3", "g/l", 1), ("m3/s", "l/s", 1),
+        ("m\u00b7s\u207b\u00b9", "km/h", 1), ("N/m^2", "Pa", 1), ("MPa", "Pa", 1e6), ("mPa", "Pa", 1e-3),
+        ("KM/H", "m/s", 1 / 3.6), ("MPH", "m/s", 0.44704), ("Mm", "m", 1e-3), ("Veh/5 Minutes", "veh/h", 1 / 300),
+    ],
+)  # fmt: skip
+def test_units_keep_their_case_where_it_matters(unit, like, si):
+    assert factor(unit, like) == pytest.approx(si)
+
+
+def test_a_scale_with_its_own_zero_is_refused():
+    with pytest.raises(vsrx.InputError, match="unknown unit"):
+        factor("degC", "K")
+
+
+def test_every_unused_column_and_row_is_named():
+    rows = [f"{30 * i},{x},{speed},7,1" for i, speed in enumerate([50, "", "", 60, -5]) for x in (0, 100)]
+    read("\n".join(["t [s],x [m],speed [km/h],speed_limit,Volume", *rows, rows[0]]))
+    data = vsrx.inspect("road", "s.csv")[0]
+    assert "s.csv: t [s]; x [m]; speed [km/h]. Unused: 'speed_limit', 'Volume'." in data.text
+    assert dict(data.tables["set-aside"][["set aside", "rows"]].to_numpy()) == {
+        "with no reading": "s.csv, rows 4-7",
+        "repeated": "s.csv, row 12",
+        "impossible speed at station 0": "s.csv, row 10",
+        "impossible speed at station 100": "s.csv, row 11",
+    }
+
+
+def test_spaces_and_case_do_not_split_a_sensor():
+    names = ["Main St", "Main\u00a0St", " main  st", "1.1", "1.10"]
+    places = [0, 0, 0, 5, 9]
+    read("t [s],x [m],sensor,speed [km/h]\n" + "".join(f"{t},{places[t]},{names[t]},50\n" for t in range(5)))
+    assert vsrx.inspect("road", "s.csv")[-1].tables["sensors"]["sensor"].tolist() == ["Main St", "1.1", "1.10"]
+
+
+@pytest.mark.parametrize(
+    ("speed", "flow"), [(9999, 9999), (255, 255), (-999, -999), (255, 1500), (90, 9999), (90, 65535)]
+)
+def test_missing_value_codes(speed, flow):
+    rows = [(t, 80 + t, 1000 + 50 * t) if t < 6 else (t, speed, flow) for t in range(10)]
+    table = read("t [s],speed [km/h],flow [veh/h],x [m]\n" + "".join(f"{t},{v},{q},0\n" for t, v, q in rows))
+    kept = table.reindex(range(10)).iloc[-1]
+    np.testing.assert_allclose(kept["speed [km/h]"], speed if speed == 90 else np.nan)
+    np.testing.assert_allclose(kept["flow [veh/h]"], flow if flow == 1500 else np.nan)
+    assert f"missing-value code {max(speed, flow) if flow != 1500 else speed}" in str(
+        vsrx.inspect("road", "s.csv")[0].tables
+    )
+
+
+def test_readings_that_only_look_like_codes_stay():
+    text = "t [s],x [m],speed [km/h],flow [veh/h]\n0,0,99.9,999\n1,0,50,999\n2,0,60,255\n3,0,60,900\n"
+    assert read(text)["flow [veh/h]"].tolist() == pytest.approx([999, 999, 255, 900])
+    assert read(text, missing=[60])["speed [km/h]"].count() == 2
+    assert read("t,x,density\n0,0,0.5\n1,0,-9999\n2,0,0.25\n", "lwr")["density"].tolist() == [0.5, 0.25]
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=20), st.sampled_from([",", ";", "\t"]))

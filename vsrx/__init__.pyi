@@ -13,10 +13,10 @@ from .base.errors import InputError as InputError
 from .base.errors import InterruptError as InterruptError
 from .base.errors import TrainingError as TrainingError
 from .base.errors import VsrxError as VsrxError
+from .base.frame import Frame as Frame
 from .base.hookspecs import Add as Add
 from .base.hookspecs import hookimpl as hookimpl
 from .base.registry import load_plugin as load_plugin
-from .base.units import Frame as Frame
 from .data.observations import Observations as Observations
 from .data.observations import Table as Table
 from .data.readers import Reader as Reader

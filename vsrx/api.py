@@ -1,6 +1,7 @@
 """The library's entry points, apart from `study`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import xarray as xr
 
 from vsrx.base.components import Component, Section
 from vsrx.base.errors import InputError
-from vsrx.base.files import replacing, write
+from vsrx.base.files import output, replacing, write
 from vsrx.base.process import own_torch
 from vsrx.data.grids import Truth, TruthLike, read_truth
 from vsrx.data.points import write_rows
@@ -19,7 +20,7 @@ from vsrx.problem.workspace import Watcher
 from vsrx.recipe.case import Sources, calibrated, load_case, pose, read, resolve, simulation_of
 from vsrx.recipe.loading import Changes, RecipeLike, as_change, load_recipe, pairs
 from vsrx.reports import metrics, outputs
-from vsrx.reports.inspection import application_of, describe
+from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv
 from vsrx.runs.folder import fresh_folder, is_unused
 from vsrx.runs.run import StoredRun
@@ -38,17 +39,18 @@ class Run(StoredRun):
             raise InputError("the truth has no value at any time that the run answers for")
         return scores
 
-    def report(self, path: str | Path | None = None) -> Path:
-        """Write the report afresh."""
-        outputs.write_report(self, outputs.sections_of(self), path := Path(path or self.folder / outputs.REPORT))
+    def report(self, path: str | Path | None = None, *, force: bool = False) -> Path:
+        """Write the report afresh. It replaces an earlier report, and any other file only with `force`."""
+        path = Path(path or self.folder / outputs.REPORT)
+        own = path.resolve() == (self.folder / outputs.REPORT).resolve()
+        with nullcontext(path) if own else output(path, "report", force) as target:
+            outputs.write_report(self, outputs.sections_of(self), target)
         return path
 
-    def answer(self, table: Path, out: Path, stack: int | None = None, **spelling: Any) -> int:
+    def answer(self, table: Path, out: Path, stack: int | None = None, *, force: bool = False, **spelling: Any) -> int:
         """Write a CSV file with a row for each of a table's points, in flat memory, and return how many."""
-        if out.exists() and table.exists() and out.samefile(table):
-            raise InputError(f"{out} is the table of points itself. Write the answers elsewhere.")
         count = 0
-        with replacing(out) as file:
+        with output(out, "predict", force, [table]) as target, replacing(target) as file:
             for points in self.points(table, **spelling):
                 write_rows(file, self.frame, points, self.values(points, stack), self.recipe.train.dtype)
                 count += len(points)
@@ -86,7 +88,7 @@ def train(
     name = Path(recipe).stem if isinstance(recipe, str | Path) else "run"
     folder = Path(out) if out else fresh_folder(Path("runs"), name)
     if watch:
-        watch({"folder": str(folder)})
+        watch({"folder": str(folder), "data": understood(case.observations)})
     with fitted(folder, case, resume, workers, scheduler, watch) as (chosen, selection):
         outputs.write_metrics(run := Run(folder), chosen, case.truth, selection)
         outputs.write_results(run, report)
@@ -125,16 +127,16 @@ def observations(recipe: RecipeLike, data: Sources = None, *, set: Changes = ())
 
 @own_torch()
 def inspect(
-    recipe: RecipeLike, data: Sources = None, *, set: Changes = (), out: str | Path | None = None
+    recipe: RecipeLike, data: Sources = None, *, set: Changes = (), out: str | Path | None = None, force: bool = False
 ) -> list[Section]:
     """What a recipe understands of some data. `out` gets it as a page, or the clean readings if it ends in .csv."""
     loaded, sources = resolve(recipe, data, set)
-    if out and Path(out).suffix != ".html" and Path(out).exists():
-        raise InputError(f"{out} exists already. Choose another name.")
-    readings = read(loaded, sources)
-    sections = describe(application_of(loaded), readings)
-    if out and Path(out).suffix == ".csv":
-        write(Path(out), as_csv(readings.to_frame()))
-    elif out:
-        outputs.write_page(Path(out), "vsrx inspect", sections)
+    inputs = [file for name in loaded.data.files for file in (Path(name), *Path(name).glob("*.csv"))]
+    with output(Path(out), "inspect", force, inputs) if out else nullcontext() as target:
+        readings = read(loaded, sources)
+        sections = [understood(readings), *describe(application_of(loaded), readings)]
+        if target and Path(out or "").suffix.lower() == ".csv":
+            write(target, as_csv(readings.to_frame()))
+        elif target:
+            outputs.write_page(target, "vsrx inspect", sections)
     return sections

@@ -9,7 +9,7 @@ import vsrx
 
 
 class Pems(vsrx.Reader):
-    """Clearinghouse five-minute station rows with their metadata file, and the web site's time-series workbooks."""
+    """Clearinghouse station rows, by five minutes or hours, with their metadata; and the web site's workbooks."""
 
     def recognises(self, path: Path) -> bool:
         from vsrx_pems.formats import kind_of

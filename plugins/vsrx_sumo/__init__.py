@@ -12,7 +12,7 @@ class Sumo(vsrx.Reader):
     """Induction-loop output, together with the additional file that places the loops and the network file."""
 
     def recognises(self, path: Path) -> bool:
-        return path.name.lower().endswith(".xml")
+        return path.name.lower().endswith((".xml", ".xml.gz"))
 
     def read(self, paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
         from vsrx_sumo.loops import read

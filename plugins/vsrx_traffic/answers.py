@@ -27,8 +27,8 @@ def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
         table = pd.DataFrame(
             {
                 frame.header("head", "x"): frame.show("x", found["head"]),
-                "start" if frame.dated else frame.header("start", "t"): frame.show("t", found["start"].to_numpy()),
-                "end" if frame.dated else frame.header("end", "t"): frame.show("t", found["end"].to_numpy()),
+                "start" if frame.dated else frame.header("start", "t"): frame.stamps(found["start"].to_numpy()),
+                "end" if frame.dated else frame.header("end", "t"): frame.stamps(found["end"].to_numpy()),
                 f"longest queue [{length}]": found["queue"] / frame.si(length),
                 "note": found["note"],
             }
@@ -39,7 +39,7 @@ def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
         departures = t[:: max(1, round(60 / (t[1] - t[0])))] if t[-1] - t[0] > 600 else t
         minutes = travel_times(t, x, field["speed"], departures) / 60
         when = "departure" if frame.dated else frame.header("departure", "t")
-        table = pd.DataFrame({when: frame.show("t", departures), "travel time [min]": minutes}).dropna()
+        table = pd.DataFrame({when: frame.stamps(departures), "travel time [min]": minutes}).dropna()
         text = "No trip over the whole road ends within the record."
         if len(table):
             text = f"Following a vehicle through the field, the longest trip takes {np.nanmax(minutes):.1f} minutes."

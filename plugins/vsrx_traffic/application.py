@@ -2,27 +2,54 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import PositiveInt
 
 import vsrx
+
+TOP_SPEED = 250 / 3.6
+CORNERS = ["start_longitude", "start_latitude", "end_longitude", "end_latitude"]  # of a segment
 
 
 class Traffic(vsrx.Application):
     """Select a carriageway, screen and combine its detectors, and report bottlenecks, travel times and delay."""
 
     quantities: ClassVar = {"occupancy": ""}
-    labels: ClassVar = ("road", "direction", "lane", "lanes", "imputed")
+    labels: ClassVar = ("road", "direction", "type", "lane", "lanes", "imputed")
+    attributes: ClassVar = {"length": "km", "order": ""} | dict.fromkeys(CORNERS, "")
+    highest: ClassVar = {"speed": TOP_SPEED, "occupancy": 1}
+    synonyms: ClassVar = {
+        "x": ["milepost [mi]", "postmile [mi]", "abs pm [mi]", "mile marker [mi]", "kilometre post [km]"],
+        "sensor": ["loop", "vds", "tmc", "segment"],
+        "speed": ["velocity", "mph [mph]", "kph [km/h]", "kmh [km/h]"],
+        "flow": ["volume", "flow rate", "count [veh]", "vehicle count [veh]", "vph [veh/h]"],
+        "road": ["highway", "freeway", "fwy"],
+        "direction": ["dir"],
+        "type": ["lane type"],
+        "lanes": ["number of lanes", "number lanes", "num lanes", "lane count"],
+        "length": ["miles [mi]"],
+        "order": ["road order", "sequence"],
+    }
+    layouts: ClassVar = [
+        {  # NPMRDS, which gives speeds in mph for intervals that start at their stamps
+            "columns": {"sensor": "tmc_code", "t": "measurement_tstamp", "speed": "speed"},
+            "units": {"speed": "mph"},
+            "stamp": "start",
+            "clock_change": "skip",
+        }
+    ]
 
     road: str | int | None = None
     """The road to keep, where a file has several."""
-    direction: str | None = None
+    direction: str | int | None = None
     """The direction to keep."""
     lane: str | int | None = None
     """One lane to keep, instead of combining them."""
     lanes: PositiveInt | None = None
     """How many lanes there are, where the file does not say."""
+    shared_places: Literal["lanes", "roads"] | None = None
+    """Whether sensors at one position each count a lane or the whole road. Needed only where no column says."""
     vehicle_length: Annotated[float, vsrx.Parameter(0, unit="m")] | None = None
     """A vehicle's length plus a loop's, to turn occupancy into density; by default from readings that have both."""
     reference_speed: Annotated[float, vsrx.Parameter(0, unit="km/h")] | None = None
@@ -31,6 +58,11 @@ class Traffic(vsrx.Application):
     """A queue is slower than this; by default half the reference speed."""
     check_direction: bool = True
     """Whether to refuse data whose congestion waves clearly run downstream."""
+
+    def locate(self, sensors: vsrx.Table) -> vsrx.Table:
+        from vsrx_traffic.segments import locate
+
+        return locate(sensors)
 
     def select(self, table: vsrx.Table) -> vsrx.Table:
         from vsrx_traffic.screening import select

@@ -1,16 +1,20 @@
 """From detectors' raw rows to one carriageway's speed, flow and density over all its lanes."""
 
+import shlex
+
 import numpy as np
 import pandas as pd
 
 import vsrx
-from vsrx_traffic.application import Traffic
+from vsrx_traffic import lanes
+from vsrx_traffic.application import TOP_SPEED, Traffic
 from vsrx_traffic.health import AT, runs_backwards
+from vsrx_traffic.lanes import MEASURES
 
-MEASURES = ["speed", "flow", "density", "occupancy"]
-TOP_SPEED = 250 / 3.6
+RAMPS = r"(?i)or|fr|ff|hv|cd|ch|hov|(on|off|entry|exit)?[ _-]?ramp"  # PeMS's codes, and plain words
 LANE_FLOW, LANE_DENSITY = 4500 / 3600, 0.3  # more than any lane can carry, even over half a minute
 FAULTY = 0.005  # a station with a larger share of impossible readings is named
+MOST_CHOICES = 8  # that a message spells out in full
 MOST_LANES = 10  # assumed where the count is unknown
 
 
@@ -19,35 +23,55 @@ def select(options: Traffic, table: vsrx.Table) -> vsrx.Table:
         raise vsrx.InputError(
             "road data need units. Head the columns like 't [s],x [m],speed [km/h]', or set data.units."
         )
-    rows = table.rows
-    labels = [label for label in ("road", "direction") if label in rows]
     for label in ("road", "direction", "lane"):
         if (wanted := getattr(options, label)) is not None:
-            choices = set(rows[label].dropna()) if label in rows else set()
-            if not (chosen := [choice for choice in choices if choice.casefold() == str(wanted).casefold()]):
-                others = ", ".join(sorted(choices)) or "none"
+            names = table.rows.reindex(columns=[label])[label].astype("str")
+            if not (chosen := names.str.lower() == str(wanted).lower()).any():
+                others = ", ".join(sorted(names.dropna().unique())) or "none"
                 raise vsrx.InputError(f"application.{label}: the data have no {label} {wanted!r}. They have {others}.")
-            rows = rows[rows[label].isin(chosen)]
+            table.drop(f"of another {label}", ~chosen)
+    _main_line(table)
+    rows = table.rows
+    labels = [label for label in ("road", "direction") if label in rows]
     if labels and len(ways := rows[labels].dropna(how="all").drop_duplicates().sort_values(labels)) > 1:
-        choices_text = "; ".join(
-            " ".join(f"--set application.{k}={v}" for k, v in way.items()) for _, way in ways.iterrows()
+        if len(ways) > MOST_CHOICES and "road" in ways and len(roads := ways["road"].dropna().unique()) > 1:
+            raise vsrx.InputError(
+                f"the data mix {len(roads)} roads. Set application.road to one of: {', '.join(roads)}"
+            )
+        choices = "; ".join(
+            " ".join(f"--set {shlex.quote(f'application.{label}={name}')}" for label, name in way.dropna().items())
+            for _, way in ways.iterrows()
         )
-        raise vsrx.InputError(f"the data mix {len(ways)} carriageways. Choose one: {choices_text}")
+        raise vsrx.InputError(f"the data mix {len(ways)} carriageways. Choose one: {choices}")
     if "falling" in rows:  # from a reader that knows its agency's mileposts
         table.frame.falling = bool(rows["falling"].any())
     table.rows = rows.assign(lanes="1") if options.lane is not None else rows.copy()
     return table
 
 
+def _main_line(table: vsrx.Table) -> None:
+    """Set ramps aside, unless they are all that is left."""
+    if "type" not in table.rows:
+        return
+    ramps = table.rows.pop("type").astype("str").str.fullmatch(RAMPS)
+    if ramps.any() and not ramps.all():
+        names = table.rows[ramps].reindex(columns=["sensor", "station"]).bfill(axis=1)["sensor"].dropna().unique()
+        table.notes += [f"Off the main line, and set aside: {', '.join(names)}."] * bool(len(names))
+        table.drop("not on the main line", ramps)
+
+
 def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
-    rows = table.rows.reindex(columns=list(dict.fromkeys([*table.rows, *MEASURES, "lane", "lanes", "imputed"])))
+    columns = dict.fromkeys([*table.rows, *MEASURES, "station", "lane", "lanes", "imputed"])
+    rows = table.rows = table.rows.reindex(columns=list(columns)).astype({"station": "str", "lane": "str"})
     rows["lanes"] = pd.to_numeric(rows["lanes"], errors="coerce").where(lambda n: n > 0).fillna(options.lanes or np.nan)
-    _mask(table, rows)
-    if rows["flow"].max() == 0:
+    lanes.group(options, table)
+    lanes.drop_totals(table)
+    _mask(table, table.rows)
+    if table.rows["flow"].max() == 0 and not table.rows["occupancy"].max() > 0:
         raise vsrx.InputError("no vehicle passed any of these detectors: every flow is zero")
-    by_lane = rows["lane"].notna() & (rows["sensor"] != "")
-    if by_lane.any():
-        rows = pd.concat([rows[~by_lane], _combine(table, rows[by_lane])], ignore_index=True)
+    lanes.stand(table)
+    lanes.combine(table)
+    rows = table.rows
     _complete(options, rows)
     table.rows = rows.dropna(axis=1, how="all")
     if options.check_direction and runs_backwards(rows.assign(x=-rows["x"] if table.frame.falling else rows["x"])):
@@ -62,48 +86,32 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
 def _mask(table: vsrx.Table, rows: pd.DataFrame) -> None:
     marked = rows["imputed"].astype("str").str.lower().isin(["1", "true", "yes", "y"])
     imputed = marked & rows[MEASURES].notna().any(axis=1)
-    table.count("marked as imputed", imputed.sum())
+    table.set_aside("marked as imputed", rows[imputed])
     rows.loc[imputed, MEASURES] = np.nan
 
     empty = (rows["flow"] == 0) & rows["speed"].notna() & ~(rows["speed"].between(0, 1) & (rows["density"] > 0))
-    table.count("speed with no vehicle", empty.sum())
+    table.set_aside("speed with no vehicle", rows[empty])
     rows.loc[empty, "speed"] = np.nan
 
-    lanes = rows["lanes"].fillna(MOST_LANES).mask(rows["lane"].notna(), 1)
-    tops = {"speed": TOP_SPEED, "flow": LANE_FLOW * lanes, "density": LANE_DENSITY * lanes, "occupancy": 1}
+    width = rows["lanes"].fillna(MOST_LANES).mask(rows["lane"].notna(), 1)
+    tops = {"speed": TOP_SPEED, "flow": LANE_FLOW * width, "density": LANE_DENSITY * width, "occupancy": 1}
     for name, top in tops.items():
         too_high = rows[name] > top
         if too_high.sum() > 0.2 * rows[name].count():
             unit = table.frame.units.get(name) or "a fraction"
             raise vsrx.InputError(
                 f"{too_high.sum() / rows[name].count():.0%} of the {name} readings are impossibly high if they are in "
-                f"{unit}. Check that unit, in the header or under data.units.{name}."
+                f"{unit}. Check that unit, in the header or under data.units.{name}. If they stand for no reading, "
+                "list them under data.missing."
             )
         impossible = too_high | (rows[name] < 0)
         if name == "speed":
             impossible |= (rows["speed"] == 0) & (rows["flow"] > 0)
         faulty = (impossible.groupby(rows["sensor"]).transform("mean") > FAULTY) & (rows["sensor"] != "")
-        table.count(f"impossible {name}", (impossible & ~faulty).sum())
-        for sensor, count in rows["sensor"][impossible & faulty].value_counts().items():
-            table.count(f"impossible {name}{AT}{sensor}", count)
+        table.set_aside(f"impossible {name}", rows[impossible & ~faulty])
+        for sensor, own in rows[impossible & faulty].groupby("sensor"):
+            table.set_aside(f"impossible {name}{AT}{sensor}", own)
         rows.loc[impossible, name] = np.nan
-
-
-def _combine(table: vsrx.Table, rows: pd.DataFrame) -> pd.DataFrame:
-    """q = sum q_i, k = sum q_i / v_i and v = q / k. A lane with no reading counts as the mean of the others."""
-    reporting = rows["lane"].where(rows[MEASURES].notna().any(axis=1)).groupby(rows["sensor"]).transform("nunique")
-    rows = rows.assign(lanes=rows["lanes"].fillna(reporting))
-    weight = rows["flow"].fillna(rows["density"] * rows["speed"]).where(rows["speed"] > 0)
-    rows = rows.assign(counted=weight, present=weight / rows["speed"])
-    lanes = rows.groupby(["t", "x", "duration", "sensor"], sort=False)
-    road, sums = lanes[[*MEASURES, "lanes"]].mean(), lanes[["counted", "present"]].sum()
-    road["speed"] = (sums["counted"] / sums["present"]).fillna(road["speed"])
-    road[["flow", "density"]] = road[["flow", "density"]].mul(road["lanes"], axis=0)
-    table.count(
-        "lanes missing, taken as the mean of the others",
-        (road["lanes"] - lanes["flow"].count())[road["flow"].notna()].sum(),
-    )
-    return road.reset_index()
 
 
 def _complete(options: Traffic, rows: pd.DataFrame) -> None:

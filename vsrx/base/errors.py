@@ -43,7 +43,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as a workbook.") from None
+        raise InputError(f"{path} is not text in one encoding. Save it as CSV UTF-8, or as a workbook.") from None
     except InputError:
         raise
     except Exception as error:  # each parser has kinds of its own

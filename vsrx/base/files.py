@@ -1,12 +1,13 @@
-"""Writes that never leave half a file."""
+"""Writes that never leave half a file, nor replace somebody's own."""
 
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from vsrx.base.errors import TrainingError
+from vsrx.base.errors import InputError, TrainingError
 
 DRAFT = ".draft-"
 
@@ -38,3 +39,28 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write(path: Path, content: str | bytes) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def output(path: Path, command: str, force: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """Where a command may write: a new file, or its own output as it left it. A hidden file beside it records that."""
+    target = path.resolve()
+    record = target.with_name(f".{target.name}.vsrx")
+
+    def signature() -> str:
+        with target.open("rb") as file:
+            return f"{command} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+    if target.exists():
+        if not target.is_file():
+            raise InputError(f"{path} is not a file. Give a file's name.")
+        if any(source.exists() and target.samefile(source) for source in inputs):
+            raise InputError(f"{path} is also what is being read. Choose another name.")
+        if not (
+            force or not target.stat().st_size or (record.is_file() and record.read_bytes() == signature().encode())
+        ):
+            raise InputError(
+                f"{path} exists, and is not what `vsrx {command}` wrote. Choose another name, or add --force."
+            )
+    yield target
+    write(record, signature())

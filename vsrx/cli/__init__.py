@@ -28,6 +28,7 @@ Data = Annotated[list[Path] | None, Option(help="A sensor file or folder, instea
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the recipe; the last one wins.")]
 Plugin = Annotated[list[Path] | None, Option(help="Run a local Python file as a plugin.")]
 Workers = Annotated[int | None, Option(min=1, help="Local processes for independent fits. [default: one per core]")]
+Force = Annotated[bool, Option("--force", help="Replace the file in --out, even if this command did not write it.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the fits on this Dask scheduler.")]
 
 
@@ -104,15 +105,16 @@ def predict(
     points: Annotated[Path, Argument(help="A table with the columns t and x.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
     stack: Annotated[int | None, Option(help="Answer from this stack instead of the run's own.")] = None,
-    changes: Annotated[list[str] | None, Option("--set", help="data.dayfirst=... or data.decimal=...")] = None,
+    changes: Annotated[list[str] | None, Option("--set", help="data.dayfirst, yearfirst or decimal.")] = None,
     plugin: Plugin = None,
+    force: Force = False,
 ) -> None:
     """Write every quantity at each row of a table of points."""
     spelling = dict(_prepare(None, changes))
-    if others := spelling.keys() - {"data.dayfirst", "data.decimal"}:
-        raise InputError(f"predict can set only data.dayfirst and data.decimal, not {min(others)}")
+    if others := spelling.keys() - {"data.dayfirst", "data.yearfirst", "data.decimal"}:
+        raise InputError(f"predict can set only data.dayfirst, data.yearfirst and data.decimal, not {min(others)}")
     spelling = {key.removeprefix("data."): value for key, value in spelling.items()}
-    count = _open(run, plugin).answer(points, out, stack, **spelling)
+    count = _open(run, plugin).answer(points, out, stack, force=force, **spelling)
     _say(f"Wrote {count:,} rows to {out}")
 
 
@@ -131,9 +133,10 @@ def report(
     run: RunFolder,
     out: Annotated[Path | None, Option(help="[default: report.html in the run]")] = None,
     plugin: Plugin = None,
+    force: Force = False,
 ) -> None:
     """Write a run's report afresh."""
-    _say(f"Report: {_open(run, plugin).report(out)}")
+    _say(f"Report: {_open(run, plugin).report(out, force=force)}")
 
 
 @app.command()
@@ -159,13 +162,14 @@ def inspect(
     changes: Set = None,
     out: Annotated[Path | None, Option(help="Also write this HTML page, or the clean readings as .csv.")] = None,
     plugin: Plugin = None,
+    force: Force = False,
 ) -> None:
     """Show what a recipe understands of some data, without training."""
     parsed = _checked(recipe, data, plugin, changes)
     from vsrx.api import inspect
     from vsrx.cli.display import show_sections
 
-    show_sections(inspect(recipe, data, set=parsed, out=out))
+    show_sections(inspect(recipe, data, set=parsed, out=out, force=force))
     _say(f"Wrote {out}" if out else "Add --out PAGE.html to see the plots too.")
 
 

@@ -51,6 +51,7 @@ class Progress:
     def __call__(self, event: Mapping[str, Any]) -> None:
         if "folder" in event:
             self.folder = event["folder"]
+            show_sections([event["data"]], self.console)
             return
         now = time.monotonic()
         if event["label"] != self.row.get("label"):
@@ -97,13 +98,13 @@ def summary(run: Run) -> str:
     return "\n".join([*lines, f"Report: {run.folder / 'report.html'}"])
 
 
-def show_sections(sections: Sequence[Section]) -> None:
-    from vsrx.reports.tables import as_text
+def show_sections(sections: Sequence[Section], console: Console | None = None) -> None:
+    from vsrx.reports.tables import as_text, printable
 
-    console = _console()
+    console = console or _console()
     for section in sections:
         if section.text or section.tables:
-            console.print(Text(section.title, "bold"), as_text(section.text), sep="\n")
+            console.print(Text(section.title, "bold"), printable(section.text), sep="\n")
         for frame in section.tables.values():
             table = Table(box=box.SIMPLE)
             for header in frame:

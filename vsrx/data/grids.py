@@ -11,13 +11,17 @@ import xarray as xr
 
 from vsrx.base import limits
 from vsrx.base.errors import InputError, reading
-from vsrx.base.units import Frame, factor
-from vsrx.data.columns import Columns
+from vsrx.base.frame import Frame
+from vsrx.base.units import factor
+from vsrx.data.headers import Vocabulary
+from vsrx.data.points import refuse_other_clock
+from vsrx.data.readings import read_readings
 from vsrx.data.settings import Data
 from vsrx.data.sheets import read_sheets
 from vsrx.geometry.domain import Domain, inside
 
 TruthLike: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
+UTC = "time in UTC"
 
 
 @dataclass(frozen=True)
@@ -39,18 +43,28 @@ class Truth:
 
 
 def dataset(frame: Frame, values: Mapping[str, np.ndarray], dims: tuple[str, ...], t: Any, x: Any) -> xr.Dataset:
-    """SI values in the user's units. `dims` are t and x, or one along which both run. Dates are in UTC."""
+    """SI values in the user's units. `dims` are t and x, or one along which both run."""
 
     def variable(quantity: str, dims: Any, values: np.ndarray) -> Any:
-        if quantity == "t" and frame.dated:
-            return dims, frame.moments(values).tz_convert(None), {"timezone": frame.timezone or "UTC"}
         unit = frame.units.get(quantity)
         return dims, values / frame.factor(quantity), {"units": unit} if unit else {}
 
-    return xr.Dataset(
+    data = xr.Dataset(
         {name: variable(name.removesuffix(" low").removesuffix(" high"), dims, v) for name, v in values.items()},
         {"t": variable("t", dims[0], t), "x": variable("x", dims[-1], x)},
     )
+    if not frame.dated:
+        return data
+    # NetCDF has no zones, and a wall clock repeats an hour each year. So t is in UTC, beside the user's clock.
+    moments, name = frame.moments(t).tz_convert(None), frame.timezone or "UTC"
+    if frame.typical:
+        return data.assign_coords(t=(dims[0], moments - pd.Timestamp(0), {"long_name": "time of day"}))
+    if frame.zoneless:
+        return data.assign_coords(t=(dims[0], moments, {"long_name": "time on the data's clock", "timezone": name}))
+    return data.assign_coords(
+        t=(dims[0], moments, {"long_name": UTC, "timezone": name}),
+        local_time=(dims[0], frame.show("t", t), {"long_name": f"time in {name}"}),
+    ).set_xindex("local_time")
 
 
 def read_truth(source: TruthLike, frame: Frame, quantities: Mapping[str, str]) -> Truth:
@@ -72,10 +86,12 @@ def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str])
 
     def in_si(name: str) -> np.ndarray:
         values, unit = data[name].transpose("t", "x", missing_dims="ignore").to_numpy(), data[name].attrs.get("units")
-        if values.dtype.kind == "M":
-            return np.asarray((values - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+        if values.dtype.kind in "Mm":
+            return np.asarray((values - np.zeros((), values.dtype)) / np.timedelta64(1, "s"))
         own = not unit or unit == frame.units.get(name)
-        return np.asarray(values.astype(float) * (frame.factors.get(name, 1) if own else factor(unit, kinds[name])))
+        return np.asarray(
+            values.astype(float) * (frame.factors.get(name, 1) if own else factor(str(unit), kinds[name]))
+        )
 
     names = [name for name in quantities if name in data]
     if not names or not {"t", "x"} <= set(data.coords):
@@ -84,12 +100,14 @@ def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str])
 
 
 def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Mapping[str, str]) -> Truth:
-    data = Data(timezone=frame.timezone)
-    columns = Columns(quantities, data)
-    (sheet,) = read_sheets(source, columns.score, data)
-    table = columns.table(sheet)
+    vocabulary = Vocabulary(quantities, Data(timezone=frame.timezone))
+    sheet = max(read_sheets(source, vocabulary), key=lambda sheet: len(sheet.columns), default=None)
+    if sheet is None:
+        raise InputError(f"{source} has a header but no rows")
+    table = read_readings(sheet, vocabulary, (), {})
     if bool(table.frame.units) != bool(frame.units):
         raise InputError(f"{sheet.source} and the run's data must both have units, or both have none")
+    refuse_other_clock(sheet, table.frame, frame)
     rows = table.rows.assign(x=table.rows["x"] * (-1 if frame.falling else 1))
     size = rows["t"].nunique() * rows["x"].nunique()
     limits.refuse_above(size, limits.GRID, "times by places in the truth", "Thin it.")

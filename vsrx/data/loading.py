@@ -1,24 +1,25 @@
-"""From files to clean observations and a domain."""
+"""From files to clean observations."""
 
-from collections.abc import Sequence
-from datetime import date, datetime, time
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from vsrx.base import limits
+from vsrx.base.clock import zone
 from vsrx.base.errors import InputError, nearest, reading
-from vsrx.base.units import Frame, zone
-from vsrx.data.columns import Columns
+from vsrx.base.registry import choice_of
+from vsrx.data.account import account
+from vsrx.data.extent import crop
+from vsrx.data.files import SHORTER, Files, gathered
+from vsrx.data.headers import IDS, Vocabulary, identity
 from vsrx.data.observations import PLACE, Observations, Table
 from vsrx.data.readers import Reader, Screening
-from vsrx.data.settings import Data, Extent, Moment
-from vsrx.data.sheets import read_sheets
-from vsrx.geometry.domain import Domain
-
-Source: TypeAlias = str | Path | pd.DataFrame
+from vsrx.data.readings import read_readings
+from vsrx.data.sensors import lists_sensors, read_sensors
+from vsrx.data.settings import Data, Extent
+from vsrx.data.sheets import Sheet, Source, identities, read_sheets, spelt_alike
 
 
 def read_observations(
@@ -30,87 +31,132 @@ def read_observations(
     screening: Screening,
 ) -> Observations:
     """Read, screen and crop sensor files or DataFrames, for a flux's `own` quantities."""
-    zone(data.timezone)
-    columns = Columns({**own, **screening.quantities}, data, screening.labels)
-    table = screening.select(_gather(_read(sources, readers, columns)))
-    if data.falling is not None:
-        table.frame.falling = data.falling
-    _name_sensors(table)
-    _exclude(table, data)
-    _merge_repeats(table, columns)
-    _crop(table, extent)
-    table = screening.screen(table)
+    for layout in (data, *data.layouts.values()):
+        zone(layout.timezone)
+    vocabulary = screening.vocabulary(own, data)
+    with gathered([Path(source) for source in sources if not isinstance(source, pd.DataFrame)]) as files:
+        frames = [source for source in sources if isinstance(source, pd.DataFrame)]
+        table = _together(_read(files, frames, readers, vocabulary, screening), vocabulary)
+        table = screening.select(table)
+        if data.falling is not None:
+            table.frame.falling = data.falling
+        _name_sensors(table)
+        _exclude(table, data)
+        _merge_repeats(table, vocabulary)
+        crop(table, extent)
+        return _observations(screening.screen(table), own, files.shown)
 
+
+def _observations(table: Table, own: dict[str, str], shown: Callable[[str], str]) -> Observations:
     measured = [name for name in own if name in table.rows]
-    rows = table.rows.dropna(subset=measured, how="all")[[*PLACE, *measured]]
+    rows = table.rows.dropna(subset=measured, how="all")
     if rows.empty or not measured:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in table.masked.items())
         raise InputError(f"no usable readings are left{f' (set aside: {reasons})' if reasons else ''}")
-    rows = rows.assign(x=-rows["x"] if table.frame.falling else rows["x"]).sort_values([*PLACE, *measured])
-    return Observations(rows.reset_index(drop=True), table.frame.including(own), table.masked)
+    x, half = -rows["x"] if table.frame.falling else rows["x"], rows.reindex(columns=["length"])["length"].fillna(0) / 2
+    rows = rows[[*PLACE, *measured]].assign(x=x).sort_values([*PLACE, *measured]).reset_index(drop=True)
+    ends = float((x - half).min()), float((x + half).max())
+    return Observations(rows, table.frame.including(own), table.masked, account(table, shown), ends)
 
 
-def domain_of(extent: Extent, observations: Observations) -> Domain:
-    """The recipe's extent, or else the data's."""
-    frame, t, x, half = observations.frame, observations["t"], observations["x"], observations["duration"] / 2
-    times, places = _spans(extent, frame, float(t.min()))
-    times = times or (float((t - half).min()), float((t + half).max()))
-    ends = np.array(places) * (-1 if frame.falling else 1) if places else x
-    places = float(ends.min()), float(ends.max())
-    if places[0] == places[1]:
-        raise InputError(
-            f"all readings are at one place ({frame.spell('x', places[0])}), which gives no field. Add other sensors; "
-            "`vsrx inspect` shows what this one holds."
-        )
-    if times[0] == times[1]:
-        raise InputError("all readings are from one moment. Set domain.t to the span that you want.")
-    return Domain(places, times, extent.periodic)
-
-
-def _read(sources: Sequence[Source], readers: list[Reader], columns: Columns) -> list[Table]:
-    tables, paths = [], []
-    for source in (Path(s) for s in sources if not isinstance(s, pd.DataFrame)):
-        inside = sorted(p for p in source.iterdir() if p.is_file() and p.name[0] not in ".~") if source.is_dir() else []
-        paths += inside or [source]
-    for path in paths:
-        if not path.is_file():
-            raise InputError(f"{path}: no such file")
-        limits.refuse_above(path.stat().st_size, limits.FILE_BYTES, f"bytes in {path}", "Export a shorter span.")
+def _read(
+    files: Files, frames: Sequence[pd.DataFrame], readers: list[Reader], vocabulary: Vocabulary, screening: Screening
+) -> list[Table]:
+    tables, paths = [], list(files)
     for reader in readers:
         mine = []
         for path in paths:
             with reading(path):
                 mine += [path] if reader.recognises(path) else []
         if mine:
-            tables.append(reader.read(mine, columns.data))
+            tables.append(reader.read(mine, vocabulary.data))
+            tables[-1].files += [(str(path), f"read by the {choice_of(reader)['name']} reader") for path in mine]
             paths = [path for path in paths if path not in mine]
-    for table in [*paths, *(s for s in sources if isinstance(s, pd.DataFrame))]:
-        for sheet in read_sheets(table, columns.score, columns.data, limits.ROWS + 1):
-            limits.refuse_above(len(sheet.cells), limits.ROWS, f"rows in {sheet.source}", "Export a shorter span.")
-            tables.append(columns.table(sheet))
+
+    sheets: list[Sheet] = []
+    unused: list[str] = []
+    for source in [*paths, *frames]:
+        found, passed = _tables_in(source, vocabulary, isinstance(source, Path) and source in files.found)
+        sheets, unused = sheets + found, unused + passed
+    _refuse_unmatched(sheets, vocabulary.data)
+    listings = [sheet for sheet in sheets if lists_sensors(sheet, vocabulary)]
+    sensors = [screening.locate(read_sensors(sheet, vocabulary)) for sheet in listings]
+    for sheet in [sheet for sheet in sheets if not lists_sensors(sheet, vocabulary)] or ([] if tables else sheets):
+        tables.append(read_readings(sheet, vocabulary, sensors, dict(screening.highest)))
+    if not tables:
+        raise InputError(f"found no table with columns for t, x and a quantity in {', '.join(unused)}")
+    for listing in sensors:
+        tables[0].files += listing.files
+        tables[0].notes += listing.notes
+    tables[0].files += [(source, "unused, since it has no table of readings or of sensors") for source in unused]
     return tables
 
 
-def _gather(tables: Sequence[Table]) -> Table:
-    """One table, in the first one's units."""
-    first = tables[0]
-    limits.refuse_above(sum(len(t.rows) for t in tables), limits.ROWS, "readings", "Export a shorter span.")
+def _tables_in(source: Source, vocabulary: Vocabulary, optional: bool) -> tuple[list[Sheet], list[str]]:
+    """A source's tables, and the names of its other parts: notes on a sheet of their own, or a folder's read-me."""
+    try:
+        sheets = list(read_sheets(source, vocabulary))
+    except InputError:
+        if optional and Path(str(source)).suffix.lower() in (".pdf", ".png", ".jpg", ".docx", ".html", ".md"):
+            return [], [str(source)]
+        raise
+    if not sheets:
+        raise InputError(f"{source} has a header but no rows")
+    best = max(len(sheet.columns) for sheet in sheets)
+    needed = max(min(best, 2), optional)
+    for sheet in sheets:
+        if len(sheet.columns) >= needed and sheet.cells.empty:
+            raise InputError(f"{sheet.source} has a header but no rows")
+    by_sensor = [len(s.columns) == 1 and len(s.cells.columns) > 2 and "t" in s.columns for s in sheets]
+    wanted = [len(sheet.columns) >= needed or wide for sheet, wide in zip(sheets, by_sensor, strict=True)]
+    pairs = list(zip(sheets, wanted, strict=True))
+    return [sheet for sheet, keep in pairs if keep], [sheet.source for sheet, keep in pairs if not keep]
+
+
+def _refuse_unmatched(sheets: Sequence[Sheet], data: Data) -> None:
+    """A mapping may be for some files only, but one that fits none is a mistake."""
+    headers = [header for sheet in sheets for header in sheet.cells]
+    for name, wanted in data.columns.items() if sheets else ():
+        if not any(column.mapped for sheet in sheets for column in sheet.columns.get(name, ())):
+            where = sheets[0].source if len(sheets) == 1 else "each of the files"
+            raise InputError(f"{where} has no column {wanted!r}. {nearest(wanted, set(headers))}")
+    for label, layout in data.layouts.items() if sheets else ():
+        if not layout.columns:
+            raise InputError(f"data.layouts.{label} needs `columns`, by which its tables are known")
+
+
+def _together(tables: Sequence[Table], vocabulary: Vocabulary) -> Table:
+    """One table, in the first one's units, with one spelling of each name."""
+    first, frame = tables[0], tables[0].frame
+    limits.refuse_above(sum(len(table.rows) for table in tables), limits.ROWS, "readings", SHORTER)
     for table in tables[1:]:
-        names = " and ".join(str(t.rows["source"].iloc[0]) for t in (first, table))
-        if bool(table.frame.units) != bool(first.frame.units) or table.frame.dated != first.frame.dated:
+        other, names = table.frame, " and ".join(t.files[0][0] for t in (first, table))
+        if (bool(other.units), other.dated, other.typical) != (bool(frame.units), frame.dated, frame.typical):
             raise InputError(f"{names} cannot be lined up: only one has units, or only one has dates")
-        first.frame.units = table.frame.units | first.frame.units
-        first.frame.factors = table.frame.factors | first.frame.factors
+        if other.zoneless != frame.zoneless:
+            raise InputError(f"{names} cannot be lined up: only one names its time zone. Set data.timezone.")
+        frame.units, frame.factors = other.units | frame.units, other.factors | frame.factors
+        frame.timezone = other.timezone if frame.timezone == "UTC" else frame.timezone
+        first.files, first.notes, first.unused = (
+            first.files + table.files,
+            first.notes + table.notes,
+            first.unused + table.unused,
+        )
         for reason, number in table.masked.items():
             first.count(reason, number)
-    first.rows = pd.concat([table.rows for table in tables], ignore_index=True)
+    if frame.dated and not frame.typical and vocabulary.data.timezone:
+        frame.timezone = vocabulary.data.timezone
+    rows = first.rows = pd.concat([table.rows for table in tables], ignore_index=True)
+    for name in (name for name in vocabulary.texts if name in rows):
+        rows[name] = spelt_alike(rows[name])
     return first
 
 
 def _name_sensors(table: Table) -> None:
     """Name a fixed sensor by its position, where the file names none. Probes and snapshots stay nameless."""
     rows = table.rows
-    sensor = rows["sensor"] if "sensor" in rows else pd.Series(np.nan, rows.index, "str")
+    named = rows.reindex(columns=list(IDS)).astype("str")
+    sensor = named["sensor"].fillna(named["station"])
     moving = rows.groupby(sensor)["x"].transform("nunique") > 1
     times = rows.groupby("source")["t"].transform("nunique")
     visits = rows.groupby(["source", "x"])["t"].transform("nunique")
@@ -126,23 +172,21 @@ def _name_sensors(table: Table) -> None:
 def _exclude(table: Table, data: Data) -> None:
     for sensor in data.exclude:
         rows, name = table.rows, sensor if isinstance(sensor, str) else f"{sensor:.12g}"
-        named = rows["sensor"] == name
+        names = [identities(rows[key]) == identity(name) for key in IDS if key in rows]
+        named = pd.concat(names, axis=1).any(axis=1)
         if not named.any():
             named = np.isclose(rows["x"] / table.frame.factors.get("x", 1), pd.to_numeric(name, errors="coerce"), 1e-9)
         if not named.any():
             raise InputError(f"data.exclude: no sensor {name!r}. {nearest(name, set(rows['sensor']) - {''})}")
-        table.count("excluded by the recipe", named.sum())
-        table.rows = rows[~named]
+        table.drop("excluded by the recipe", named)
 
 
-def _merge_repeats(table: Table, columns: Columns) -> None:
+def _merge_repeats(table: Table, vocabulary: Vocabulary) -> None:
     """Drop repeated rows, and join a sensor's quantities from several files. Readings that disagree are an error."""
     rows = table.rows
-    key = [*PLACE, *(name for name in columns.labels if name in rows)]
-    measured = [name for name in columns.quantities if name in rows]
-    repeats = rows.duplicated([*key, *measured])
-    table.count("repeated", repeats.sum())
-    rows = table.rows = rows[~repeats]
+    key = [*PLACE, *(name for name in vocabulary.labels if name in rows)]
+    measured = [name for name in vocabulary.quantities if name in rows]
+    rows = table.drop("repeated", rows.duplicated([*key, *measured]))
     shared = rows.duplicated(key, keep=False) & (rows["sensor"] != "")
     if not shared.any():
         return
@@ -151,54 +195,10 @@ def _merge_repeats(table: Table, columns: Columns) -> None:
         if (clash := groups[name].transform("nunique") > 1).any():
             number = groups.ngroup()
             a, b, *_ = rows[shared][number == number[clash.idxmax()]].dropna(subset=name).itertuples()
-            hint = (
-                " If the clocks went back, set data.timezone." if table.frame.dated and not table.frame.timezone else ""
-            )
+            hint = " If the clocks went back, set data.timezone." * table.frame.zoneless
+            hint += " If they are of different days, list the date's column under data.columns.t." * table.frame.typical
             raise InputError(
                 f"{a.source}, row {a.row} and {b.source}, row {b.row} give different values of {name!r} for sensor "
                 f"{a.sensor} at {table.frame.spell('t', a.t)}.{hint}"
             )
     table.rows = pd.concat([rows[~shared], groups.first().reset_index()], ignore_index=True)
-
-
-def _crop(table: Table, extent: Extent) -> None:
-    for name, span in zip("tx", _spans(extent, table.frame, table.rows["t"].min()), strict=True):
-        if span:
-            values, slack = table.rows[name], 1e-9 * (span[1] - span[0])
-            inside = values.between(span[0] - slack, span[1] + slack)
-            if not inside.any():
-                ends = (values.min(), values.max())
-                low, high = (table.frame.model_copy(update={"falling": False}).spell(name, end) for end in ends)
-                raise InputError(f"domain.{name} holds no readings: they run from {low} to {high}")
-            table.count("outside the domain", (~inside).sum())
-            table.rows = table.rows[inside]
-
-
-def _spans(extent: Extent, frame: Frame, first: float) -> tuple[tuple[float, float] | None, tuple[float, float] | None]:
-    """The recipe's spans of t and x in SI units, with x as the user counts it."""
-    times = places = None
-    if extent.t:
-        start, end = (_moment(moment, frame, first) for moment in extent.t)
-        if start >= end:
-            raise InputError("domain.t must end after it starts")
-        times = start, end
-    if extent.x:
-        low, high = sorted(x * frame.factors.get("x", 1) for x in extent.x)
-        if low == high:
-            raise InputError("domain.x must have two different ends")
-        places = low, high
-    return times, places
-
-
-def _moment(moment: Moment, frame: Frame, first: float) -> float:
-    """A number in the data's unit of time, a date, or a time on the data's first day."""
-    if isinstance(moment, float):
-        return moment * frame.factors.get("t", 1)
-    if not frame.dated:
-        raise InputError(f"domain.t has {str(moment)!r}, but the data's times are plain numbers")
-    text = moment.isoformat() if isinstance(moment, datetime | date | time) else moment
-    try:
-        stamp = pd.Timestamp(f"{frame.moments(first)[0]:%Y-%m-%d} {text}" if ":" in text[:3] else text)
-        return float((stamp if stamp.tz else stamp.tz_localize(zone(frame.timezone))).timestamp())
-    except ValueError as error:
-        raise InputError(f"domain.t: {text!r} is not a clear date or time ({error})") from None

@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 
-from vsrx.base.units import Frame
+from vsrx.base.frame import Frame
 
 PLACE = ["t", "x", "duration", "sensor"]
 
@@ -18,16 +19,40 @@ class Table:
     """Readings in SI units, with x still counted as the user counts it.
 
     `rows` has `t` (the middle of the reading's interval), `x`, `duration`, the quantities, and `source` and `row` for
-    messages. It may have `sensor`, and labels that an application understands.
+    messages. It may have `sensor` and `station`, the `length` of road that a reading covers, and labels that an
+    application understands.
     """
 
     rows: pd.DataFrame
     frame: Frame
     masked: dict[str, int] = field(default_factory=dict)  # how many readings were set aside, by reason
+    unused: list[pd.DataFrame] = field(default_factory=list)  # their `reason`, `source` and `row`
+    files: list[tuple[str, str]] = field(default_factory=list)  # each source, and what was made of it
+    notes: list[str] = field(default_factory=list)  # sentences on whatever else was decided
 
     def count(self, reason: str, number: int) -> None:
         if number:
             self.masked[reason] = self.masked.get(reason, 0) + int(number)
+
+    def set_aside(self, reason: str, rows: pd.DataFrame) -> None:
+        """Record that these rows' readings, or some of them, are not used."""
+        self.count(reason, len(rows))
+        if len(rows):
+            self.unused.append(rows[["source", "row"]].assign(reason=reason))
+
+    def drop(self, reason: str, chosen: pd.Series) -> pd.DataFrame:
+        """Set rows aside and remove them. Gives the rest."""
+        if chosen.any():
+            self.set_aside(reason, self.rows[chosen])
+            self.rows = self.rows[~chosen]
+        return self.rows
+
+
+class Account(BaseModel):
+    """What was understood of the files."""
+
+    notes: list[str] = []
+    rows: dict[str, str] = {}  # which were set aside, by reason
 
 
 @dataclass(frozen=True)
@@ -41,6 +66,8 @@ class Observations:
     rows: pd.DataFrame
     frame: Frame
     masked: dict[str, int] = field(default_factory=dict)
+    account: Account = field(default_factory=Account)
+    ends: tuple[float, float] | None = None  # in x, of all that was read: a segment reaches beyond its middle
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -78,19 +105,19 @@ class Observations:
         return dt, speed * dt
 
     def where(self, keep: np.ndarray | pd.Series) -> Self:
-        return replace(self, rows=self.rows[keep].reset_index(drop=True))
+        return replace(self, rows=self.rows[keep].reset_index(drop=True), account=Account())
 
     def between(self, start: float, end: float) -> Self:
         t = self.rows["t"]
         within = slice(t.searchsorted(start), t.searchsorted(end, "right"))
-        return replace(self, rows=self.rows.iloc[within].reset_index(drop=True))
+        return replace(self, rows=self.rows.iloc[within].reset_index(drop=True), account=Account())
 
     def to_frame(self) -> pd.DataFrame:
         """As a plain sensor table in the user's units, which reads back the same."""
         frame, names = self.frame, ["t", "x", *self.quantities]
         table = pd.DataFrame({frame.header(name): self[name] / frame.factor(name) for name in names})
-        if frame.units.get("t") == "date":
-            table["t"] = frame.moments(self["t"]) if frame.timezone else frame.show("t", self["t"])
+        if "t" in table and frame.dated:
+            table["t"] = frame.stamps(self["t"])
         if self["duration"].any():
             table.insert(2, "duration [s]" if frame.units else "duration", self["duration"])
         return table

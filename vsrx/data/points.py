@@ -1,8 +1,8 @@
 """Tables of points to predict at, read and answered a chunk at a time so that memory stays flat."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from itertools import chain
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -10,41 +10,52 @@ import pyarrow as pa
 import pyarrow.csv
 
 from vsrx.base.errors import InputError
-from vsrx.base.units import Frame
-from vsrx.data.columns import Columns
-from vsrx.data.settings import Data
-from vsrx.data.sheets import read_sheets
+from vsrx.base.frame import Frame
+from vsrx.data.converter import Converter
+from vsrx.data.headers import Vocabulary
+from vsrx.data.sheets import Sheet, Source, read_sheets
 from vsrx.geometry.domain import Domain, inside
 
 CHUNK = 250_000
 
 
-def read_points(
-    source: pd.DataFrame | str | Path, frame: Frame, domain: Domain, **spelling: Any
-) -> Iterator[np.ndarray]:
-    """Points (N, 2) in SI units, inside the domain. `spelling` may hold `dayfirst` and `decimal`."""
-    data = Data(timezone=frame.timezone, **spelling)
-    columns = Columns({}, data)
-    for sheet in read_sheets(source, columns.score, data, CHUNK):
-        found = columns.find(list(sheet.cells))
-        places, written = columns.places(sheet, found, frame)
-        if written.units and (not frame.units or (written.dated and not frame.dated)):
-            raise InputError(f"{sheet.source} has units or dates, but the run was trained on data without them")
-        places["x"] *= -1 if frame.falling else 1
-        for name, (low, high) in (("t", domain.t), ("x", domain.x)):
-            if (outside := ~inside(places[name], (low, high))).any():
+def read_points(source: Source, frame: Frame, domain: Domain, spelling: Vocabulary) -> Iterator[np.ndarray]:
+    """Points (N, 2) in SI units, inside the domain."""
+    sheets = (sheet for sheet in read_sheets(source, spelling, CHUNK) if len(sheet.cells))
+    if (first := next(sheets, None)) is None:
+        raise InputError(f"{'the DataFrame' if isinstance(source, pd.DataFrame) else source} has a header but no rows")
+    for sheet in chain([first], sheets):
+        if sheet.source != first.source:
+            raise InputError(f"{source} has several sheets. Save the points as a file of their own.")
+        converter = Converter(sheet, spelling, frame)
+        x = converter.places() * (-1 if frame.falling else 1)
+        t = converter.times(x)["t"]
+        refuse_other_clock(sheet, converter.frame, frame)
+        headers = {"t": converter.time_columns()[-1].header, "x": converter.column("x").header}
+        for name, values, (low, high) in (("t", t, domain.t), ("x", x, domain.x)):
+            if (outside := ~inside(values, (low, high))).any():
                 ends = f"{frame.spell(name, low)} to {frame.spell(name, high)}"
-                sheet.refuse(found[name][-1], outside, f"is outside the trained domain, {ends}")
-        yield places[["x", "t"]].to_numpy()
+                sheet.refuse(headers[name], outside, f"is outside the trained domain, {ends}")
+        yield np.column_stack([x, t])
+
+
+def refuse_other_clock(sheet: Sheet, written: Frame, run: Frame) -> None:
+    if written.units and (not run.units or (written.dated and not run.dated)):
+        raise InputError(f"{sheet.source} has units or dates, but the run was trained on data without them")
+    if written.dated and written.typical != run.typical:
+        said = "no dates, but the run's data do" if written.typical else "dates, but the run is of a typical day"
+        raise InputError(f"{sheet.source} has {said}")
+    if written.timezone and run.zoneless:
+        raise InputError(f"{sheet.source} names its time zone, but the run's data did not. Give times on their clock.")
 
 
 def write_rows(file: BinaryIO, frame: Frame, points: np.ndarray, values: dict[str, np.ndarray], dtype: str) -> None:
     """Append SI values to a CSV file, in the user's units."""
     x, t = points.T
     columns = {frame.header(name): (at / frame.factor(name)).round(12) + 0.0 for name, at in (("t", t), ("x", x))}
-    if frame.units.get("t") == "date":
-        codes, moments = pd.factorize(frame.moments(t) if frame.timezone else frame.show("t", t))
-        columns["t"] = moments.astype(str).to_numpy()[codes]
+    if "t" in columns and frame.dated:
+        codes, distinct = pd.factorize(t)
+        columns["t"] = frame.stamps(distinct).astype(str).to_numpy()[codes]
     for name, v in values.items():
         quantity = name.removesuffix(" low").removesuffix(" high")
         columns[frame.header(name, quantity)] = (v / frame.factor(quantity)).astype(dtype)

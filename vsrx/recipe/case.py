@@ -1,7 +1,7 @@
 """From a recipe and its data to a problem."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,11 +9,13 @@ import pandas as pd
 
 from vsrx.base.errors import InputError
 from vsrx.base.registry import build, naming_plugins
+from vsrx.data.extent import domain_of
 from vsrx.data.grids import Truth, TruthLike, read_truth
-from vsrx.data.loading import Source, domain_of, read_observations
-from vsrx.data.observations import Observations
+from vsrx.data.loading import read_observations
+from vsrx.data.observations import Account, Observations
 from vsrx.data.readers import Screening
 from vsrx.data.settings import Data
+from vsrx.data.sheets import Source
 from vsrx.geometry.domain import Domain
 from vsrx.laws.optional import Calibrating, Determining
 from vsrx.problem.problem import Problem
@@ -54,11 +56,12 @@ def simulation_of(recipe: Recipe) -> Simulation:
 
 
 def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | None = None) -> Observations:
-    data = recipe.data if sources else Data(exclude=recipe.data.exclude)  # a scenario's table needs no mapping
-    sources = sources or [(simulation or simulation_of(recipe)).sensors()]
+    data = recipe.data if sources else Data(exclude=recipe.data.exclude, missing=[])  # a scenario's table is plain
+    tables = sources or [(simulation or simulation_of(recipe)).sensors()]
     readers = [build("reader", options | {"name": name}) for name, options in recipe.readers.items()]
     screening = build("application", recipe.application) if recipe.application else Screening()
-    return read_observations(sources, build("flux", recipe.flux).quantities(), data, recipe.domain, readers, screening)
+    found = read_observations(tables, build("flux", recipe.flux).quantities(), data, recipe.domain, readers, screening)
+    return found if sources else replace(found, account=Account(notes=["The readings are the scenario's."]))
 
 
 def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None = None) -> Case:

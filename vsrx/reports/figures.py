@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vsrx.base.errors import InputError
+from vsrx.base.frame import Frame
 from vsrx.base.process import own_torch
-from vsrx.base.units import Frame
 from vsrx.data.grids import Truth
 from vsrx.geometry.cells import grid
 from vsrx.runs.run import StoredRun
@@ -27,7 +27,9 @@ def canvas(rows: int = 1, columns: int = 1, height: float = 3.4, **sharing: Any)
 
 def time_axis(axes: Axes, frame: Frame) -> None:
     axes.set_xlabel(frame.timezone or "" if frame.dated else frame.header("t"))
-    if frame.dated:
+    if frame.typical:
+        axes.xaxis.set_major_formatter(dates.DateFormatter("%H:%M"))
+    elif frame.dated:
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
 
 

@@ -13,24 +13,31 @@ def application_of(recipe: Recipe) -> Application:
     return build("application", recipe.application) if recipe.application else Application()
 
 
+def understood(observations: Observations) -> Section:
+    """What the files gave, and what was left unused."""
+    frame, rows, account = observations.frame, observations.rows, observations.account
+    moving = int((rows["sensor"] == "").sum())
+    ends = {"t": (rows["t"].min(), rows["t"].max()), "x": (rows["x"].min(), rows["x"].max())}
+    span = {name: " to ".join(frame.spell(name, end) for end in ends[name]) for name in "tx"}
+    others = f" and {moving:,} other points" if moving else ""
+    clock = "of a typical day" if frame.typical else frame.timezone
+    summary = (
+        f"{len(rows):,} readings, from {len(observations.stations)} fixed sensors{others}. "
+        f"Time: {span['t']}{f' ({clock})' if clock else ''}. Place, in the direction of flow: {span['x']}."
+    )
+    aside = [(reason, count, account.rows.get(reason, "")) for reason, count in observations.masked.items()]
+    tables = {"set-aside": pd.DataFrame(aside, columns=["set aside", "readings", "rows"])} if aside else {}
+    return Section("Data", "\n".join([summary, *account.notes]), tables)
+
+
 def describe(application: Application, observations: Observations) -> list[Section]:
     frame, rows, stations = observations.frame, observations.rows, observations.stations
-    moving = int((rows["sensor"] == "").sum())
-    span = {name: " to ".join(frame.spell(name, end) for end in (rows[name].min(), rows[name].max())) for name in "tx"}
-    others = f" and {moving:,} other points" if moving else ""
-    text = (
-        f"{len(rows):,} readings, from {len(stations)} fixed sensors{others}. "
-        f"Time: {span['t']}{f' ({frame.timezone})' if frame.timezone else ''}. "
-        f"Place, in the direction of flow: {span['x']}."
-    )
     quantities = [
         {"quantity": frame.header(name), "readings": int(rows[name].count())}
         | {stat: frame.show(name, rows[name].agg(stat)) for stat in ("min", "median", "max")}
         for name in observations.quantities
     ]
     tables = {"quantities": pd.DataFrame(quantities)}
-    if observations.masked:
-        tables["set-aside"] = pd.DataFrame(observations.masked.items(), columns=["set aside", "readings"])
     if len(stations):
         by_sensor = rows.groupby("sensor")
         stamps = (rows["t"].max() - rows["t"].min()) / observations.period + 1
@@ -39,4 +46,4 @@ def describe(application: Application, observations: Observations) -> list[Secti
         for name in observations.quantities:
             table[f"mean {frame.header(name)}"] = frame.show(name, by_sensor[name].mean())
         tables["sensors"] = table.rename_axis("sensor").reset_index()
-    return [Section("Data", text, tables), *application.inspect(observations)]
+    return [*application.inspect(observations), Section("Readings", tables=tables)]

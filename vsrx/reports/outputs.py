@@ -26,7 +26,7 @@ from vsrx.geometry.cells import nodes
 from vsrx.recipe.settings import Recipe
 from vsrx.reports import figures, metrics
 from vsrx.reports.application import Application
-from vsrx.reports.inspection import application_of, describe
+from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv, as_text
 from vsrx.runs.run import METRICS, TRUTH, StoredRun
 from vsrx.runs.validation import Selection
@@ -71,7 +71,8 @@ def sections_of(run: StoredRun) -> list[Section]:
     missing = any("the application" in name for name in run.missing_plugins())
     application = Application() if missing else application_of(run.recipe)
     answers = application.answers(run)
-    return [*_accuracy(run), *_field(run), *answers, *_method(run), *describe(application, run.observations)]
+    data = understood(run.observations)
+    return [data, *_accuracy(run), *_field(run), *answers, *_method(run), *describe(application, run.observations)]
 
 
 def write_report(run: StoredRun, sections: Sequence[Section], path: Path) -> None:

@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+LONGEST = 110  # characters that are shown of a cell; its CSV has them all
+
 
 def as_text(value: Any) -> str:
     """One cell, for a person."""
@@ -13,7 +15,12 @@ def as_text(value: Any) -> str:
         return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.5g}" if abs(value) >= 10 else f"{value:.3g}"
     if isinstance(value, pd.Timestamp):
         return f"{value:%Y-%m-%d %H:%M:%S}"
-    return "".join(c if c.isprintable() else "\ufffd" for c in str(value))
+    text = printable(str(value))
+    return text if len(text) <= LONGEST else text[:LONGEST].rpartition(" ")[0] + " ..."
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in text)
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -12,7 +12,8 @@ from pydantic import BaseModel
 
 from vsrx.base.errors import InputError
 from vsrx.base.files import DRAFT, write
-from vsrx.base.units import Frame
+from vsrx.base.frame import Frame
+from vsrx.data.observations import Account
 from vsrx.geometry.domain import Domain
 
 FORMAT = 2
@@ -34,6 +35,7 @@ class Manifest(BaseModel):
     plugins: list[dict[str, str]]  # kind, name, package and version of each component
     frame: Frame
     masked: dict[str, int]
+    account: Account = Account()
     domain: Domain
     grid: tuple[int, int] = (401, 501)  # times and places of the written field
     reported: list[str]  # the quantities and parameters that the data determine

@@ -14,9 +14,12 @@ from vsrx.base import limits
 from vsrx.base.errors import InputError, reading
 from vsrx.base.process import own_torch
 from vsrx.base.registry import registry
-from vsrx.data.grids import Truth, dataset, read_truth
+from vsrx.base.validation import explained
+from vsrx.data.grids import UTC, Truth, dataset, read_truth
+from vsrx.data.headers import Vocabulary
 from vsrx.data.observations import Observations
 from vsrx.data.points import read_points
+from vsrx.data.settings import Data
 from vsrx.geometry.cells import nodes
 from vsrx.laws.flux import Flux
 from vsrx.problem.estimate import Estimate
@@ -58,7 +61,7 @@ class StoredRun:
     @cached_property
     def observations(self) -> Observations:
         with reading(path := self.folder / OBSERVATIONS):
-            return Observations(pd.read_parquet(path), self.frame, self.manifest.masked)
+            return Observations(pd.read_parquet(path), self.frame, self.manifest.masked, self.manifest.account)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -103,7 +106,9 @@ class StoredRun:
     def field(self, t: Any = None, x: Any = None, stack: int | None = None) -> xr.Dataset:
         """Every quantity on a grid of times and places, by default the run's own."""
         times, places = self.axes()
-        first = self.frame.moments(times[0])[0] if self.frame.dated else times[0] / self.frame.factor("t")
+        first = self.frame.stamps(times[:1])[0]
+        if getattr(t, "attrs", {}).get("long_name") == UTC:  # the t of another field
+            t = pd.to_datetime(np.atleast_1d(t), utc=True)
         if t is not None:
             times = next(self.points(pd.DataFrame({"t": t, "x": places[0] / self.frame.factor("x")})))[:, 1]
         if x is not None:
@@ -111,8 +116,11 @@ class StoredRun:
         return Truth(times, places, self.grid(times, places, stack)).to_dataset(self.frame)
 
     def points(self, table: pd.DataFrame | str | Path, **spelling: Any) -> Iterator[np.ndarray]:
-        """A table's points, a chunk at a time. `spelling` may hold `dayfirst` and `decimal`."""
-        return read_points(table, self.frame, self.domain, **{"dayfirst": self.recipe.data.dayfirst} | spelling)
+        """A table's points, a chunk at a time. `spelling` may hold `dayfirst`, `yearfirst` and `decimal`."""
+        trained = self.recipe.data.model_dump(include={"dayfirst", "yearfirst"})
+        with explained(Data):
+            data = Data(timezone=self.frame.timezone, **trained | spelling)
+        return read_points(table, self.frame, self.domain, Vocabulary({}, data))
 
     def axes(self) -> tuple[np.ndarray, np.ndarray]:
         times, places = self.manifest.grid

@@ -91,6 +91,7 @@ def _manifest(case: Case, chosen: Recipe, windows: list[tuple[float, float]]) ->
         plugins=[{"kind": e.cls.kind, "name": e.name, "package": e.package, "version": e.version} for e in entries],
         frame=observations.frame.including(build("flux", chosen.flux).quantities()),
         masked=observations.masked,
+        account=observations.account,
         domain=case.domain,
         reported=determined(chosen, observations),
         windows=windows,

@@ -9,7 +9,8 @@ import torch
 
 from vsrx.base import limits
 from vsrx.base.errors import InputError, nearest
-from vsrx.base.units import Frame, factor
+from vsrx.base.frame import Frame
+from vsrx.base.units import factor
 from vsrx.geometry.cells import grid
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
