@@ -11,6 +11,8 @@ from vsrx_traffic.application import TOP_SPEED, Traffic
 from vsrx_traffic.health import AT, runs_backwards
 from vsrx_traffic.lanes import MEASURES
 
+LABELS = ("station", "lane", "lanes", "imputed")
+YES = ("1", "true", "yes", "y")
 RAMPS = r"(?i)or|fr|ff|hv|cd|ch|hov|(on|off|entry|exit)?[ _-]?ramp"  # PeMS's codes, and plain words
 LANE_FLOW, LANE_DENSITY = 4500 / 3600, 0.3  # more than any lane can carry, even over half a minute
 FAULTY = 0.005  # a station with a larger share of impossible readings is named
@@ -61,8 +63,8 @@ def _main_line(table: vsrx.Table) -> None:
 
 
 def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
-    columns = dict.fromkeys([*table.rows, *MEASURES, "station", "lane", "lanes", "imputed"])
-    rows = table.rows = table.rows.reindex(columns=list(columns)).astype({"station": "str", "lane": "str"})
+    absent = dict.fromkeys(MEASURES, np.nan) | {name: pd.Series(dtype="str") for name in LABELS}
+    rows = table.rows = table.rows.assign(**{name: empty for name, empty in absent.items() if name not in table.rows})
     rows["lanes"] = pd.to_numeric(rows["lanes"], errors="coerce").where(lambda n: n > 0).fillna(options.lanes or np.nan)
     lanes.group(options, table)
     lanes.drop_totals(table)
@@ -84,7 +86,7 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
 
 
 def _mask(table: vsrx.Table, rows: pd.DataFrame) -> None:
-    marked = rows["imputed"].astype("str").str.lower().isin(["1", "true", "yes", "y"])
+    marked = rows["imputed"].isin([word for word in rows["imputed"].unique() if str(word).lower() in YES])
     imputed = marked & rows[MEASURES].notna().any(axis=1)
     table.set_aside("marked as imputed", rows[imputed])
     rows.loc[imputed, MEASURES] = np.nan

@@ -38,7 +38,7 @@ class Converter:
         texts = pd.DataFrame(index=self.sheet.cells.index)
         for name in (name for name in self.vocabulary.texts if name in self.sheet.columns):
             self.used[header := self.column(name).header] = name
-            texts[name] = spelt_alike(self.sheet.text(header).str.replace(r"^(\d+)\.0$", r"\1", regex=True))
+            texts[name] = spelt_alike(self.sheet.text(header))
         return texts
 
     def values(self, name: str) -> pd.Series:

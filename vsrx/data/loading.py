@@ -21,6 +21,8 @@ from vsrx.data.sensors import lists_sensors, read_sensors
 from vsrx.data.settings import Data, Extent
 from vsrx.data.sheets import Sheet, Source, identities, read_sheets, spelt_alike
 
+DOCUMENTS = (".pdf", ".png", ".jpg", ".docx", ".html", ".md", ".json", ".toml")  # that may lie beside the tables
+
 
 def read_observations(
     sources: Sequence[Source],
@@ -94,23 +96,22 @@ def _read(
 
 def _tables_in(source: Source, vocabulary: Vocabulary, optional: bool) -> tuple[list[Sheet], list[str]]:
     """A source's tables, and the names of its other parts: notes on a sheet of their own, or a folder's read-me."""
-    try:
-        sheets = list(read_sheets(source, vocabulary))
-    except InputError:
-        if optional and Path(str(source)).suffix.lower() in (".pdf", ".png", ".jpg", ".docx", ".html", ".md"):
-            return [], [str(source)]
-        raise
+    if optional and Path(str(source)).suffix.lower() in DOCUMENTS:
+        return [], [str(source)]
+    sheets = list(read_sheets(source, vocabulary))
     if not sheets:
         raise InputError(f"{source} has a header but no rows")
-    best = max(len(sheet.columns) for sheet in sheets)
-    needed = max(min(best, 2), optional)
+    needed = max(min(max(len(sheet.columns) for sheet in sheets), 2), optional)  # columns with a meaning
+    tables, others = [], []
     for sheet in sheets:
-        if len(sheet.columns) >= needed and sheet.cells.empty:
+        by_sensor = "t" in sheet.columns and len(sheet.cells.columns) > 2
+        if len(sheet.columns) < needed and not by_sensor:
+            others.append(sheet.source)
+        elif sheet.cells.empty:
             raise InputError(f"{sheet.source} has a header but no rows")
-    by_sensor = [len(s.columns) == 1 and len(s.cells.columns) > 2 and "t" in s.columns for s in sheets]
-    wanted = [len(sheet.columns) >= needed or wide for sheet, wide in zip(sheets, by_sensor, strict=True)]
-    pairs = list(zip(sheets, wanted, strict=True))
-    return [sheet for sheet, keep in pairs if keep], [sheet.source for sheet, keep in pairs if not keep]
+        else:
+            tables.append(sheet)
+    return tables, others
 
 
 def _refuse_unmatched(sheets: Sequence[Sheet], data: Data) -> None:

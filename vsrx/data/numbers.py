@@ -1,6 +1,7 @@
 """Numbers as people write them, and the codes that stand for none."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def is_numeric(sheet: Sheet, header: str) -> bool:
     cells = sheet.cells[header].dropna().head(100)
     if cells.dtype.kind != "O" or cells.empty:
         return cells.dtype.kind not in "Mm"
-    text = _ungapped(sheet.text(header).dropna().head(100))
+    text = _ungapped(replace(sheet, cells=cells.to_frame()).text(header).dropna())
     return bool(text.str.fullmatch(r"[-+]?(\d{1,3}(\.\d{3})+,\d+|[\d,]*\.?\d*)([eE][-+]?\d+)?").mean() > 0.5)
 
 

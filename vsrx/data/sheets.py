@@ -46,8 +46,8 @@ class Sheet:
 
 def each_distinct(cells: pd.Series, convert: Callable[[pd.Series], pd.Series | pd.DataFrame]) -> pd.Series:
     """Convert each value once, since a column of stamps or names has few. They come with their first row's number."""
-    distinct = cells.drop_duplicates()
-    return convert(distinct).iloc[pd.factorize(cells, use_na_sentinel=False)[0]].set_axis(cells.index)
+    codes = pd.Series(pd.factorize(cells, use_na_sentinel=False)[0])
+    return convert(cells.iloc[codes.drop_duplicates().index]).iloc[codes].set_axis(cells.index)
 
 
 def identities(names: pd.Series) -> pd.Series:
@@ -55,10 +55,12 @@ def identities(names: pd.Series) -> pd.Series:
 
 
 def spelt_alike(names: pd.Series) -> pd.Series:
-    """With each name as it is first written."""
-    return each_distinct(
-        names.astype("str"), lambda distinct: distinct.groupby(identities(distinct)).transform("first")
-    )
+    """With each name as it is first written, less the `.0` that a spreadsheet gives a whole number."""
+
+    def first(distinct: pd.Series) -> pd.Series:
+        return distinct.groupby(identities(distinct)).transform("first").str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+
+    return each_distinct(names.astype("str"), first)
 
 
 def _cleaned(cells: pd.Series) -> pd.Series:
@@ -169,6 +171,6 @@ def _sheets(
         cells = cells.iloc[:, : len(names)].set_axis(names, axis=1)
         cells = cells.loc[:, ~cells.columns.duplicated() & (cells.notna().any().to_numpy() | [*map(bool, header)])]
         sheet = Sheet(source, title, cells.dropna(how="all"), layout, columns, mark)
-        if used and cells[first := min(used)].dtype.kind == "O":
-            sheet.cells = sheet.cells[sheet.text(first) != first]
+        if used and all(cells[name].dtype.kind == "O" for name in used):
+            sheet.cells = sheet.cells[sheet.text(min(used)) != min(used)]
         yield sheet
