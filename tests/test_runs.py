@@ -86,9 +86,9 @@ def test_bad_commands_end_with_status_2_and_lose_nothing(cli, tiny, tiny_run):
     Path("points.csv").write_text("t,x\n0,0\n0.1,7\n")
     Path("answers.csv").write_text("mine")
     assert "points.csv, row 3, column 'x': '7' is outside" in cli(
-        f"predict {tiny_run.folder} points.csv --out answers.csv", 2
+        f"predict {tiny_run.folder} points.csv --out answers.csv --force", 2
     )
-    assert "itself" in cli(f"predict {tiny_run.folder} points.csv --out points.csv", 2)
+    assert "being read" in cli(f"predict {tiny_run.folder} points.csv --out points.csv", 2)
     assert "never overwrites" in cli(f"train {tiny} --out {tiny_run.folder}", 2)
     assert "never overwrites" in cli(f"train {tiny} --out . --resume", 2)
     assert "not a run folder" in cli("report .", 2)
