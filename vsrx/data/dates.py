@@ -36,10 +36,10 @@ STAMP = (
 def parse(text: pd.Series, layout: Layout, refuse: Refusal) -> pd.DataFrame:
     """`PARTS` of distinct stamps, in seconds. `length` is that of a range of times, and `zone` an abbreviation."""
     text = text.str.lower().str.replace(r"^(\d{8})[t_ ]?(\d\d)(\d\d)(\d\d)?", r"\1 \2:\3:\4", regex=True)
+    text = text.str.replace(r"^(\d\d)(\d\d) ?- ?(\d\d)(\d\d)$", r"\1:\2-\3:\4", regex=True)
     text = text.str.replace(
         r"^(\d+[-/.]\d+[-/.]\d+|[^:]*\d{4}[^:]*)[t ](\d\d)(\d\d)(\d\d)?$", r"\1 \2:\3:\4", regex=True
     )
-    text = text.str.replace(r"^(\d\d)(\d\d) ?- ?(\d\d)(\d\d)$", r"\1:\2-\3:\4", regex=True)
     text = text.str.replace(r"(^| )(\d\d?) ?([ap]m)\b", r"\1\2:00 \3", regex=True)
     found = pc.extract_regex(pa.array(text, pa.string()), STAMP)
     cut = pa.table([found], ["_"]).flatten().to_pandas().rename(columns=lambda name: name[2:]).set_axis(text.index)
