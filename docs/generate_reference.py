@@ -10,6 +10,7 @@ from vsrx.base.hookspecs import HOOKS, TENSOR_FUNCTIONS, Hooks
 from vsrx.base.registry import registry
 from vsrx.data.settings import Extent
 from vsrx.estimators.pinn.settings import Train, Viscosity
+from vsrx.laws import profiles
 from vsrx.recipe import settings
 from vsrx.solver import scenario
 from vsrx.studies import design
@@ -20,14 +21,15 @@ TABLES = {
     "`[viscosity]`": Viscosity,
     "`[train]`": Train,
     "`[domain]`": Extent,
+    "`[boundaries]`": settings.Boundaries,
     "`[data]`": vsrx.Data,
     "`[validation]`": settings.Validation,
     "`[windows]`": settings.Windows,
     "`[scenario]`": scenario.Scenario,
     "`[scenario.sensors]`": scenario.Sensors,
-    "Profile: pieces": scenario.Pieces,
-    "Profile: table": scenario.Knots,
-    "Profile: named": scenario.Wave,
+    "Profile: pieces": profiles.Pieces,
+    "Profile: table": profiles.Knots,
+    "Profile: named": profiles.Wave,
     "Profile: random pieces": scenario.RandomPieces,
 }
 STUDY = {

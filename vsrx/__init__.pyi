@@ -29,10 +29,16 @@ from .estimators.pinn.operator import Law as Law
 from .estimators.pinn.operator import Operator as Operator
 from .estimators.pinn.settings import Network as Network
 from .geometry.domain import Domain as Domain
+from .laws.boundaries import Boundary as Boundary
+from .laws.boundaries import Given as Given
+from .laws.boundaries import Open as Open
+from .laws.boundaries import Wall as Wall
 from .laws.flux import Flux as Flux
 from .laws.observable import join as join
 from .laws.optional import Steps as Steps
 from .laws.parameters import Parameter as Parameter
+from .laws.profiles import Profile as Profile
+from .laws.profiles import evaluate as evaluate
 from .problem.estimate import Estimate as Estimate
 from .problem.estimate import Pointwise as Pointwise
 from .problem.estimator import Estimator as Estimator

@@ -18,7 +18,7 @@ from vsrx.data.points import write_rows
 from vsrx.problem.problem import Problem
 from vsrx.problem.workspace import Watcher
 from vsrx.recipe.case import Sources, calibrated, load_case, pose, read, resolve, simulation_of
-from vsrx.recipe.loading import Changes, RecipeLike, as_change, load_recipe, pairs
+from vsrx.recipe.loading import Changes, RecipeLike, as_change, pairs
 from vsrx.reports import metrics, outputs
 from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv
@@ -109,7 +109,7 @@ def simulate(
     """A recipe's scenario, as its truth and its sensor table. Both are also written to `out`, a new folder."""
     if out and not is_unused(Path(out)):
         raise InputError(f"{out} is not empty. Choose another folder.")
-    simulation = simulation_of(load_recipe(recipe, set))
+    simulation = simulation_of(resolve(recipe, None, set)[0])
     truth, sensors = Truth(*simulation.grid(), simulation.truth()).to_dataset(simulation.frame), simulation.sensors()
     if out:
         write(Path(out, "sensors.csv"), as_csv(sensors))

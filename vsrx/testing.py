@@ -16,6 +16,7 @@ from vsrx.estimators.pinn.estimator import Pinn
 from vsrx.estimators.pinn.loop import Loop
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
+from vsrx.laws.optional import forcing
 from vsrx.problem.workspace import Workspace
 from vsrx.recipe.case import load_case, pose
 from vsrx.recipe.loading import Changes, as_change, load_recipe, pairs, read_toml, shipped
@@ -68,7 +69,7 @@ def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
     assert_close(flux.admit(u), u, msg="admit changes a physical state")
     read = flux.read(u, point)
     assert read.keys() == flux.quantities().keys(), "observe must give just the quantities that the flux declares"
-    inferred = flux.infer({name: read[name] for name in flux.primitives or flux.components})
+    inferred = flux.state({name: read[name] for name in flux.primitives or flux.components}, point)
     assert_close(inferred, u, msg="infer does not undo observe")
 
     nudges = (1e-7 * size).diag()
@@ -86,7 +87,7 @@ def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
     speed = 2 * fastest_between(flux, u, point) + 1e-12
     solver = Solver(flux, Domain((0, len(u)), (0, 1), periodic=True), speed_limit=speed)
     for _ in range(20):
-        u = solver.step(u, solver.time_step(len(u), speed), faces, [])
+        u = solver.step(u, solver.time_step(len(u), speed), faces, [], solver.floor(u))
     assert u.isfinite().all(), "the scheme blows up on these states"
-    if flux.source(u, point) is None:
+    if not forcing(flux, u, point, 1).any() and solver.floor(u) is None:
         assert_close(u.sum(0) / size, before / size, msg="the scheme does not conserve the components on a ring")

@@ -31,6 +31,7 @@ class Euler(vsrx.Flux):
         "velocity": "m/s",
         "pressure": "Pa",
     }
+    directed: ClassVar = ("momentum",)
     convex: ClassVar = True
     gamma: Annotated[float, vsrx.Parameter(1, 3)] = 1.4
     """The ratio of specific heats."""

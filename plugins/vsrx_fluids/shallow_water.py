@@ -1,11 +1,17 @@
-"""The shallow-water equations for depth h and discharge q = h v:  h_t + q_x = 0,  q_t + (q v + g h^2 / 2)_x = 0."""
+"""The shallow-water equations for depth h and discharge q = h v, over a bed z with Manning's roughness n:
+
+h_t + q_x = 0,   q_t + (q v + g h^2 / 2)_x = -g h z_x - g n^2 v |v| / h^(1/3)
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat
 
 import vsrx
 from vsrx_fluids.riemann import rays, root
@@ -13,47 +19,131 @@ from vsrx_fluids.riemann import rays, root
 if TYPE_CHECKING:
     from torch import Tensor
 
-DRY = 1e-12
+FILM = 1e-7  # a depth below which water does not move. Rounding leaves such films on dry land
+RESOLVED = 0.005  # of the greatest depth that is read: in less, an estimate's error in discharge swamps the velocity
 
 
 class ShallowWater(vsrx.Flux):
-    """Shallow water on a flat bed."""
+    """Shallow water, which may run dry, over a bed with friction."""
 
     components: ClassVar = ("depth", "discharge")
     primitives: ClassVar = ("depth", "velocity")
-    units: ClassVar = {"depth": "m", "discharge": "m^2/s", "velocity": "m/s"}
+    directed: ClassVar = ("discharge",)
+    levels: ClassVar = ("surface",)
+    units: ClassVar = {"depth": "m", "discharge": "m^2/s", "velocity": "m/s", "surface": "m"}
     convex: ClassVar = True
     gravity: Annotated[float, vsrx.Parameter(0, unit="m/s^2")] = 9.81
     """g."""
+    bed: vsrx.Profile | None = None
+    """The bed's height as a profile in x, in metres; by default level at zero. The surface is this plus the depth."""
+    manning: Annotated[float, vsrx.Parameter(0, optional=True)] = 0.0
+    """Manning's n, in SI units."""
+    dry: NonNegativeFloat | None = None
+    """The depth below which the velocity is given as zero; by default 0.5% of the greatest that is read."""
+    front: PositiveFloat | None = None
+    """The greatest velocity given in water up to ten times as deep; by default the fastest front that the readings
+    could set off."""
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
-        h, q = u.unbind(-1)
-        return vsrx.join(q, q * q / h + self.gravity / 2 * h * h)
+        h, v = self._depth_and_velocity(u)
+        return vsrx.join(q := h * v, q * v + self.gravity / 2 * h * h)
+
+    def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        h, v = self._depth_and_velocity(u)
+        c = (self.gravity * (h + FILM**2)).sqrt()
+        return (v - c)[..., None], (v + c)[..., None]
+
+    def numerical_flux(self, left: Tensor, right: Tensor, point: Tensor) -> Tensor:
+        """Harten, Lax and van Leer's, with Einfeldt's speeds, which keep a jump sharp and the depth positive."""
+        (a, v), (b, w) = self._depth_and_velocity(left), self._depth_and_velocity(right)
+        c, d = (self.gravity * (a + FILM**2)).sqrt(), (self.gravity * (b + FILM**2)).sqrt()
+        mean, sound = v.lerp(w, d / (c + d)), ((c * c + d * d) / 2).sqrt()
+        slow, fast = (v - c).minimum(mean - sound).clamp(max=0), (w + d).maximum(mean + sound).clamp(min=0)
+        share, p, q = slow / (slow - fast), a * v, b * w
+        momenta = p * v + c * c * a / 2, q * w + d * d * b / 2
+        return vsrx.join(p.lerp(q - fast * (b - a), share), momenta[0].lerp(momenta[1] - fast * (q - p), share))
 
     def admit(self, u: Tensor) -> Tensor:
         h, q = u.unbind(-1)
-        return vsrx.join(h.clamp(min=DRY), q * (h >= DRY))
+        return vsrx.join(h.relu(), q * (h > 0))
+
+    def limits(self, quantity: str) -> tuple[float, float]:
+        return 0 if quantity == "depth" else -math.inf, math.inf
+
+    def floor(self, point: Tensor) -> Tensor | None:
+        return None if self.bed is None else vsrx.evaluate(self.bed, point[..., :1])
+
+    def push(self, near: Tensor, far: Tensor, rise: Tensor) -> Tensor:
+        force = self.gravity / 2 * (near[..., 0].relu() + far[..., 0].relu()) * rise[..., 0]
+        return vsrx.join(0 * force, force)
+
+    def drag(self, u: Tensor) -> Tensor | None:
+        if "manning" not in self.learn and not self.manning:
+            return None
+        h, v = self._depth_and_velocity(u)
+        rate = self.gravity * self.manning**2 * v.abs() * (h + FILM) ** (-4 / 3)
+        return vsrx.join(0 * rate, rate)
+
+    def intensive(self, u: Tensor) -> Tensor:
+        return vsrx.join(*self._depth_and_velocity(u))
+
+    def _depth_and_velocity(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        h = u[..., 0].relu()
+        return h, u[..., 1] * h / (h * h + FILM**2)
 
     def observe(self, u: Tensor, point: Tensor) -> dict[str, Tensor]:
-        return {"velocity": u[..., 1] / u[..., 0]}
+        (h, v), bed = self._depth_and_velocity(u), self.floor(point)
+        if self.dry and self.front:
+            v = v.where(h > 10 * self.dry, v.clamp(-self.front, self.front)) * (h > self.dry)
+        return {"velocity": v, "surface": h if bed is None else h + bed[..., 0]}
 
     def infer(self, readings: Mapping[str, Tensor]) -> Tensor:
         zero = 0 * next(iter(readings.values()))
         h = readings.get("depth", zero + 1)
         return vsrx.join(h, readings.get("discharge", h * readings.get("velocity", zero)))
 
-    def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
-        h, q = u.split(1, -1)
-        v, c = q / h, (self.gravity * h).sqrt()
-        return v - c, v + c
+    def state(self, readings: Mapping[str, Tensor], point: Tensor) -> Tensor:
+        """Between two places the surface is smoother than the depth, so it counts first wherever there is water."""
+        if "surface" not in readings:
+            return self.infer(readings)
+        h = (readings["surface"] - (0 if (bed := self.floor(point)) is None else bed[..., 0])).relu()
+        return self.infer({**readings, "depth": h * (readings["depth"] > 0) if "depth" in readings else h})
+
+    def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:
+        """Water that is let in to a channel with too little in it enters at its critical depth."""
+        h, v = self._depth_and_velocity(u)
+        if "discharge" in given and len(given) == 1:
+            entering = (-outward * given["discharge"]).relu()
+            return vsrx.join(h.maximum((entering**2 / self.gravity + FILM**3) ** (1 / 3)), given["discharge"])
+        own = {} if {"depth", "surface"} & set(given) else {"depth": h}
+        return self.state({"velocity": v, **own, **given}, point)
+
+    def calibrate(self, observations: vsrx.Observations) -> Self:
+        import torch
+
+        read = {name: torch.tensor(observations[name]) for name in observations.quantities}
+        points, depths = torch.tensor(observations.points), [name for name in ("depth", "surface") if name in read]
+        if self.dry is not None or not depths:
+            return self
+        h = reduce(torch.fmax, [self.state({name: read[name]}, points)[:, 0] for name in depths]).nan_to_num()
+        v = read.get("velocity", read.get("discharge", 0 * h) / h).nan_to_num()
+        deep = h > RESOLVED * h.max()
+        if not deep.any():
+            return self
+        front = (v.abs() + 2 * (self.gravity * h).sqrt())[deep].max()
+        return self.with_values({"dry": RESOLVED * float(h.max()), "front": self.front or float(front)})
 
     def exact(
         self, initial: vsrx.Steps, ends: Sequence[vsrx.Steps | None], t: np.ndarray, x: np.ndarray
     ) -> np.ndarray | None:
         """A shock or a fan to each side of a middle state."""
-        if (speed := rays(initial, ends, t, x)) is None or initial.states[:, 0].min() <= DRY:
+        if (speed := rays(initial, ends, t, x)) is None or self.bed is not None or self.manning:
             return None
-        g, (left, right) = self.gravity, [(h, q / h) for h, q in initial.states]
+        g, (left, right) = self.gravity, [(h, q / h if h else 0.0) for h, q in initial.states]
+        if not (left[0] and right[0]):  # Ritter's fan, which runs out onto the dry side
+            (h, v), sign = (left, 1) if left[0] else (right, -1)
+            c = ((sign * v + 2 * np.sqrt(g * h) - sign * speed) / 3).clip(0, np.sqrt(g * h))
+            return np.stack([c * c / g, c * c / g * (v + 2 * sign * (np.sqrt(g * h) - c))], -1)
 
         def slowing(middle: float, h: float) -> float:
             """The velocity lost across a left-going wave from depth h."""

@@ -32,7 +32,7 @@ class Peaked(Diagram):
         """Godunov's: the lesser of what the left can send and the right can take."""
         return self.flux(left.clamp(max=self.critical), point).minimum(self.flux(right.clamp(min=self.critical), point))
 
-    def exact(
+    def _exact(
         self, initial: vsrx.Steps, ends: Sequence[vsrx.Steps | None], t: np.ndarray, x: np.ndarray
     ) -> np.ndarray | None:
         return None if len(self.inflow) else lax_hopf(self, initial, ends, t, x)[..., None]
@@ -40,6 +40,8 @@ class Peaked(Diagram):
 
 class Greenshields(Peaked):
     """Speed falls linearly with density."""
+
+    exact = Peaked._exact
 
     def speed(self, density: Tensor) -> Tensor:
         return density * (-self.free_speed / self.jam_density) + self.free_speed
@@ -60,6 +62,8 @@ class Triangular(Peaked):
 
     wave_speed: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 0.2
     """Of waves in a queue."""
+
+    exact = Peaked._exact
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
         return (self.free_speed * u).minimum(self.wave_speed * (self.jam_density - u))

@@ -93,6 +93,24 @@ class Diagram(vsrx.Flux):
         free = ((speed / self.free_speed - 0.75) / 0.15).clamp(0, 1)
         return density_at(speed).lerp(density.minimum(density_at(0.75 * speeds[-1:])), free)[..., None]
 
+    @classmethod
+    def imposable(cls) -> tuple[str, ...]:
+        return "density", "flow"
+
+    def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:
+        """A flow is what free traffic brings to the entry, or what a queue beyond the exit lets through."""
+        if "flow" not in given or len(given) > 1:
+            return self.infer(given)
+        import torch
+
+        densities = torch.linspace(0, 1, 4001).to(u) * self.jam_density
+        densities = densities.flip(0) if outward > 0 else densities
+        flows = (densities * self.speed(densities)).cummax(0).values
+        flow = given["flow"].minimum(flows[-1]).relu()
+        above = torch.searchsorted(flows, flow.contiguous()).clamp(min=1)
+        share = (flow - flows[above - 1]) / (flows[above] - flows[above - 1])
+        return densities[above - 1].lerp(densities[above], share)[..., None]
+
     def calibrate(self, observations: vsrx.Observations) -> Self:
         from vsrx_traffic.calibration import calibrate
 

@@ -35,8 +35,10 @@ class Component:
         pydantic.dataclasses.dataclass(cls, config=STRICT, kw_only=True, eq=False)
 
     def options(self) -> dict[str, Any]:
-        """The options as plain data, as a recipe would give them."""
-        return dict(pydantic.TypeAdapter(type(self)).dump_python(self, mode="json", exclude_none=True))
+        """The options as plain data, as a recipe would give them. Python functions stay as they are."""
+        functions = {name: value for name, value in vars(self).items() if callable(value)}
+        adapter = pydantic.TypeAdapter(type(self))
+        return dict(adapter.dump_python(self, mode="json", exclude_none=True, exclude=set(functions))) | functions
 
 
 @dataclass

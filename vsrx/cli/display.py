@@ -81,21 +81,23 @@ class Progress:
 
 def summary(run: Run) -> str:
     from vsrx.reports.metrics import held_out_sentences
+    from vsrx.reports.parameters import spelt
 
-    metrics, lines = run.metrics, []
+    metrics, lines = run.metrics, list[str]()
+    warnings = [f"WARNING: {warning}" for warning in metrics["warnings"]]
     for name, score in metrics.get("truth", {}).items():
-        lines.append(f"Error of {name} against the truth: relative L2 {score['rel_l2']:.2%}, L1 {score['rel_l1']:.2%}")
+        relative = f"relative L2 {score['rel_l2']:.2%}, L1 {score['rel_l1']:.2%}"
+        absolute = f"RMSE {score['rmse']:.3g} {run.frame.units.get(name, '')}"  # where the truth is next to nothing
+        lines.append(f"Error of {name} against the truth: {relative if score['rel_l2'] < 1 else absolute.strip()}")
     if "held_out" in metrics:
         lines += held_out_sentences(metrics)
     if not lines:
         misfits = ", ".join(f"{name} {score['rel_l2']:.2%}" for name, score in metrics["sensors"].items())
         lines.append(f"Misfit at the training sensors: {misfits}. The error between them is unknown.")
     for name, learned in metrics["parameters"].items():
-        if not isinstance(value := learned["value"], list):
-            told = "not determined by these data" if value is None else f"{value:.4g} {learned['unit']}"
-            lines.append(f"{name}: {told}")
-    lines += [f"WARNING: {warning}" for warning in metrics["warnings"]]
-    return "\n".join([*lines, f"Report: {run.folder / 'report.html'}"])
+        if "low" in learned or not isinstance(learned["value"], list):
+            lines.append(f"{name}: {spelt(learned)}")
+    return "\n".join([*warnings, *lines, f"Report: {run.folder / 'report.html'}"])
 
 
 def show_sections(sections: Sequence[Section], console: Console | None = None) -> None:

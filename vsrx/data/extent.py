@@ -8,6 +8,7 @@ import pandas as pd
 from vsrx.base.clock import DAY, zone
 from vsrx.base.errors import InputError
 from vsrx.base.frame import Frame
+from vsrx.base.units import amount
 from vsrx.data.observations import Observations, Table
 from vsrx.data.settings import Extent, Moment
 from vsrx.geometry.domain import Domain
@@ -16,18 +17,18 @@ from vsrx.geometry.domain import Domain
 def domain_of(extent: Extent, observations: Observations) -> Domain:
     """The recipe's extent, or else the data's."""
     frame, t, x, half = observations.frame, observations["t"], observations["x"], observations["duration"] / 2
-    times, places = _spans(extent, frame, float(t.min()))
+    times, span = _spans(extent, frame, float(t.min()))
     times = times or (float((t - half).min()), float((t + half).max()))
-    ends = np.array(places) * (-1 if frame.falling else 1) if places else np.array(observations.ends or x)
-    places = float(ends.min()), float(ends.max())
-    if places[0] == places[1]:
+    ends = np.array(span) * (-1 if frame.falling else 1) if span else np.array(observations.ends or x)
+    span = float(ends.min()), float(ends.max())
+    if span[0] == span[1]:
         raise InputError(
-            f"all readings are at one place ({frame.spell('x', places[0])}), which gives no field. Add other sensors; "
+            f"all readings are at one place ({frame.spell('x', span[0])}), which gives no field. Add other sensors; "
             "`vsrx inspect` shows what this one holds."
         )
     if times[0] == times[1]:
         raise InputError("all readings are from one moment. Set domain.t to the span that you want.")
-    return Domain(places, times, extent.periodic)
+    return Domain(span, times, extent.periodic)
 
 
 def crop(table: Table, extent: Extent) -> None:
@@ -44,18 +45,25 @@ def crop(table: Table, extent: Extent) -> None:
 
 def _spans(extent: Extent, frame: Frame, first: float) -> tuple[tuple[float, float] | None, tuple[float, float] | None]:
     """The recipe's spans of t and x in SI units, with x as the user counts it."""
-    times = places = None
+    times = None
     if extent.t:
         start, end = (_moment(moment, frame, first) for moment in extent.t)
         if start >= end:
             raise InputError("domain.t must end after it starts")
         times = start, end
     if extent.x:
-        low, high = sorted(x * frame.factors.get("x", 1) for x in extent.x)
+        low, high = sorted(places(extent, frame.factors.get("x", 1)))
         if low == high:
             raise InputError("domain.x must have two different ends")
-        places = low, high
-    return times, places
+    return times, (low, high) if extent.x else None
+
+
+def places(extent: Extent, unit: float) -> list[float]:
+    """`domain.x` in SI, from numbers in a unit or from text that has its own."""
+    try:
+        return [amount(x, "m") if isinstance(x, str) else x * unit for x in extent.x or ()]
+    except ValueError as error:
+        raise InputError(f"domain.x: {error}") from None
 
 
 def _moment(moment: Moment, frame: Frame, first: float) -> float:

@@ -15,8 +15,8 @@ class Extent(Settings):
 
     t: tuple[Moment, Moment] | None = None
     """From and to; by default the data's extent. Readings outside are left out."""
-    x: tuple[float, float] | None = None
-    """The same in space."""
+    x: tuple[float | str, float | str] | None = None
+    """The same in space. Text such as `"2.5 km"` has its own unit."""
     periodic: bool = False
     """Whether the two ends are joined."""
 

@@ -5,12 +5,19 @@ from vsrx.estimators.finite_volume import FiniteVolume
 from vsrx.estimators.linear import Linear
 from vsrx.estimators.pinn.components import Adam, Scheme, Soap, Strong
 from vsrx.estimators.pinn.estimator import Pinn
+from vsrx.estimators.variational.estimator import Variational
+from vsrx.laws.boundaries import Given, Open, Periodic, Wall
 
 
 def register(add: Add) -> None:
     add("pinn", Pinn)
     add("finite-volume", FiniteVolume)
+    add("4d-var", Variational)
     add("linear", Linear)
+    add("open", Open)
+    add("periodic", Periodic)
+    add("wall", Wall)
+    add("given", Given)
     add("strong", Strong)
     add("scheme", Scheme)
     add("adam", Adam)

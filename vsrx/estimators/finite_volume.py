@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -35,21 +34,19 @@ class FiniteVolume(Guided):
         import torch
 
         from vsrx.estimators.traces import Traces
-        from vsrx.geometry.cells import grid_shape
+        from vsrx.geometry.cells import grid, grid_shape
         from vsrx.problem.estimate import Gridded
         from vsrx.solver.solver import Solver
-
-        def at_time(line: Any, t: float) -> torch.Tensor:
-            return line(flux, problem.like.new_tensor([(t - domain.t[0]) / domain.duration]))[0]
 
         flux, domain, start = problem.flux, problem.domain, self.start(problem)
         crossings = problem.speed * domain.duration / domain.length
         cells = max(8, round(self.cells / math.sqrt(max(1, crossings))))
-        traces = Traces(problem, start or Linear().fit(problem))
-        ends: list[Any] = [partial(at_time, line) for line in traces.ends] or [None, None]
+        traces = Traces(problem, start or Linear().fit(problem.levelled()))
+        ends: list[Any] = traces.ends
 
         dx = domain.length / cells
         times, places = grid_shape(domain, (2 * dx / problem.speed, dx), MOST_NODES)
         t, x = np.linspace(*domain.t, times), torch.tensor(np.linspace(*domain.x, places))
-        u = Solver(flux, domain, self.second_order).solve(traces.cell_means(flux, cells), t.tolist(), x, ends)
-        return self.credited(Gridded(flux, domain, list(flux.components), u.movedim(-1, 0)), start)
+        u = Solver(flux, domain, ends, self.second_order).solve(traces.cell_means(flux, cells), t.tolist(), x)
+        names, read = [*flux.components, *flux.levels], flux.read(u, grid(torch.tensor(t), x))
+        return self.credited(Gridded(flux, domain, names, torch.stack([read[name] for name in names])), start)

@@ -6,12 +6,10 @@ and as given if they have none.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
-
-from pydantic import NonNegativeFloat
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from vsrx.laws.observable import Observable
-from vsrx.laws.parameters import Parameterised
+from vsrx.laws.parameters import Parameter, Parameterised
 from vsrx.laws.waves import Waves
 
 if TYPE_CHECKING:
@@ -22,7 +20,7 @@ class Flux(Parameterised, Observable, Waves):
     """A conservation law. Only `flux` must be written; everything else has a default."""
 
     kind: ClassVar[str] = "flux"
-    viscosity: NonNegativeFloat = 0.0
+    viscosity: Annotated[float, Parameter(0, unit="m^2/s", optional=True)] = 0.0
     """Physical viscosity, in length squared over time."""
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
@@ -36,3 +34,7 @@ class Flux(Parameterised, Observable, Waves):
     def admit(self, u: Tensor) -> Tensor:
         """The nearest physical state: u itself where it is physical."""
         return u
+
+    @property
+    def viscous(self) -> bool:
+        return "viscosity" in self.learn or self.viscosity > 0

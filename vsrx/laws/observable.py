@@ -20,6 +20,8 @@ class Observable:
     components: ClassVar[tuple[str, ...]] = ("u",)  # the conserved quantities
     primitives: ClassVar[tuple[str, ...]] = ()  # the quantities that describe a state to a person, if not those
     units: ClassVar[Mapping[str, str]] = {}  # every observable quantity's default unit; absent means none
+    directed: ClassVar[tuple[str, ...]] = ()  # the components that change sign in a mirror, as at a wall
+    levels: ClassVar[tuple[str, ...]] = ()  # quantities that stay smooth where the components follow a bed
     headline: ClassVar[str] = ""  # the quantity that reports lead with, where sensors read it
 
     @classmethod
@@ -39,6 +41,21 @@ class Observable:
         """The state that best explains these readings, which may lack some quantities."""
         like = next(iter(readings.values()))
         return join(*(readings.get(name, like * 0) for name in self.components))
+
+    def state(self, readings: Mapping[str, Tensor], point: Tensor) -> Tensor:
+        """`infer`, for a law in which that depends on the place."""
+        return self.infer(readings)
+
+    @classmethod
+    def imposable(cls) -> tuple[str, ...]:
+        """The quantities that can be given at an end."""
+        return cls.components + cls.primitives + cls.levels
+
+    def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:
+        """The state beyond an end that has these quantities, and is otherwise like the state u within."""
+        read, names = self.read(u, point), self.primitives or self.components
+        names = names if set(given) <= set(names) or not set(given) <= set(self.components) else self.components
+        return self.state({name: read[name] for name in names} | dict(given), point)
 
     def limits(self, quantity: str) -> tuple[float, float]:
         """The least and most that a quantity can be. Bands and guided fields are kept within them."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from inspect import isroutine
+from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,6 +29,52 @@ class Solvable(Protocol):
 
         Time starts at zero. `ends` are the ghost states left and right; None is an open end.
         """
+
+
+def solves_exactly(flux: Flux) -> bool:
+    """Whether a flux has a formula of its own. A subclass that adds a method may be another law than its parent's."""
+    for cls in type(flux).__mro__:
+        if "exact" in vars(cls):
+            return True
+        if any(isroutine(v) or isinstance(v, property) for name, v in vars(cls).items() if not name.startswith("__")):
+            break
+    return False
+
+
+class Layered(Protocol):
+    """A layer of fluid that may run dry, over a floor that slopes and drags. Its first component is its depth."""
+
+    def floor(self, point: Tensor) -> Tensor | None:
+        """The floor's height (..., 1), or None if it is level."""
+
+    def push(self, near: Tensor, far: Tensor, rise: Tensor) -> Tensor:
+        """The force, shaped like a state, of the floor between two states as it rises by (..., 1)."""
+
+    def drag(self, u: Tensor) -> Tensor | None:
+        """Rates k, shaped like u, of a source -k u. However large they are, they do not shorten the time step."""
+
+    def intensive(self, u: Tensor) -> Tensor:
+        """The depth, and the other components over it. They are zero where it is dry."""
+
+
+def layered(flux: Flux) -> Layered | None:
+    return cast("Layered", flux) if hasattr(flux, "intensive") else None
+
+
+def floor_of(flux: Flux, point: Tensor) -> Tensor | None:
+    return layer.floor(point) if (layer := layered(flux)) else None
+
+
+def forcing(flux: Flux, u: Tensor, point: Tensor, width: float) -> Tensor:
+    """All that the law adds to states: its source, the floor's drag, and its push over a width around each point."""
+    total = 0 * u if (source := flux.source(u, point)) is None else source.expand_as(u)
+    if layer := layered(flux):
+        half = point.new_tensor([width / 2, 0])
+        if (ahead := layer.floor(point + half)) is not None:
+            total = total - layer.push(u, u, ahead - layer.floor(point - half)) / width  # type: ignore[operator]
+        if (drag := layer.drag(u)) is not None:
+            total = total - drag * u
+    return total
 
 
 @runtime_checkable

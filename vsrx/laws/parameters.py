@@ -28,6 +28,7 @@ class Parameter:
     low: float = -float("inf")
     high: float = float("inf")
     unit: str = ""
+    optional: bool = False  # whether it may be zero, which turns off what it stands for
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         return core_schema.no_info_wrap_validator_function(self._validate, handler(source))
@@ -38,7 +39,7 @@ class Parameter:
 
             value = amount(value, self.unit)
         value = validate(value)
-        if not all(self.low < v < self.high for v in (value if isinstance(value, tuple) else [value])):
+        if not all(self.low < v < self.high or (self.optional and v == 0) for v in _numbers(value)):
             raise ValueError(f"must lie between {self.low:g} and {self.high:g}")
         return value
 
@@ -49,12 +50,15 @@ class Parameterised(Component):
     learn: tuple[str, ...] = ()
     """Parameters to learn from the data, starting at their given values."""
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """Bounds on learned parameters, in SI units. By default, within a factor of four of the start."""
+    """Bounds on learned parameters, in SI units. By default the search starts within a factor of four of the
+    given value, and may go twice as far."""
 
     def __post_init__(self) -> None:
         for name in (*self.learn, *self.bounds):
             if name not in self.parameters():
                 raise ValueError(f"{name!r} is not a parameter of this flux. {nearest(name, self.parameters())}")
+            if self.parameters()[name].optional and getattr(self, name) == 0:
+                raise ValueError(f"{name} is to be learned, so it needs a start other than zero")
         for name, (low, high) in self.bounds.items():
             if not all(low < value < high for value in _numbers(getattr(self, name))):
                 raise ValueError(f"{name} must start between its bounds, {low:g} and {high:g}")
@@ -64,14 +68,14 @@ class Parameterised(Component):
         fields = cls.__pydantic_fields__  # type: ignore[attr-defined]
         return {name: m for name, info in fields.items() for m in info.metadata if isinstance(m, Parameter)}
 
-    def interval(self, name: str) -> tuple[float, float]:
-        """Where a learned parameter is kept."""
+    def interval(self, name: str, factor: float = 4) -> tuple[float, float]:
+        """A learned parameter's bounds, or else the values within a factor of its start."""
         if name in self.bounds:
             return self.bounds[name]
-        limits, values = self.parameters()[name], _numbers(getattr(self, name))
-        size = max(map(abs, values)) or 1.0
-        low = min(values) / 4 if limits.low >= 0 else -4 * size
-        return max(low, limits.low), min(4 * size, limits.high)
+        limits, values = self.parameters()[name], _numbers(getattr(self.plain(), name))
+        size = max(map(abs, values), default=0) or 1.0
+        low = min(values, default=0) / factor if limits.low >= 0 else -factor * size
+        return max(low, limits.low), min(factor * size, limits.high)
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         other = copy.copy(self)

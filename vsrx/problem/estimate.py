@@ -31,6 +31,7 @@ class Estimate:
         self.history: list[dict[str, Any]] = []
         self.events: list[dict[str, Any]] = []
         self.warnings: list[str] = []
+        self.learned: dict[str, dict[str, Any]] = {}  # by parameter: its `bounds`, and any `draws` of its value
         self.basis: dict[str, Estimate] = {}  # those that it builds on, by name; validation scores them beside it
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
@@ -70,7 +71,8 @@ class Pointwise(Estimate):
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         given = {name: torch.tensor(v, dtype=torch.float64) for name, v in self.function(points).items()}
         own = physical(self.flux, given)
-        return self.flux.read(self.flux.admit(self.flux.infer(own)), torch.tensor(points)) | given | own
+        where = torch.tensor(points)
+        return self.flux.read(self.flux.admit(self.flux.state(own, where)), where) | given | own
 
 
 class Gridded(Pointwise):

@@ -1,8 +1,12 @@
 """A flux, a domain and observations, with the scales that bring them to order one."""
 
 import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -10,8 +14,12 @@ from vsrx.base.errors import InputError
 from vsrx.base.process import own_torch
 from vsrx.data.observations import Observations
 from vsrx.geometry.domain import Domain
+from vsrx.laws.boundaries import Boundary
 from vsrx.laws.flux import Flux
+from vsrx.laws.optional import floor_of
 from vsrx.solver.solver import fastest_between
+
+STILL = 0.05  # of a state's range, the swing that is assumed where nothing was seen to move
 
 
 class Problem:
@@ -20,8 +28,11 @@ class Problem:
     scattered = False  # whether the readings scatter about any solution of the law, so that none is taken as exact
 
     @own_torch()
-    def __init__(self, flux: Flux, domain: Domain, observations: Observations) -> None:
+    def __init__(
+        self, flux: Flux, domain: Domain, observations: Observations, ends: Sequence[Boundary | None] = (None, None)
+    ) -> None:
         self.domain, self.observations, self.quantities = domain, observations, observations.quantities
+        self.ends = ends  # the conditions that are stated, left and right
         if unknown := set(self.quantities) - set(flux.quantities()):
             raise InputError(f"the readings have {min(unknown)}, which the flux {type(flux).__name__} does not")
         self.fitted: dict[str, Any] = {}  # estimates that others have started from, kept for the next
@@ -34,7 +45,7 @@ class Problem:
         self.flux = flux = flux.on(self.like)
 
         filled, where = values.where(values.isfinite(), values.nanmean(0)), domain.from_unit(self.points)
-        inferred = flux.infer(dict(zip(self.quantities, filled.unbind(-1), strict=True)))
+        inferred = flux.state(dict(zip(self.quantities, filled.unbind(-1), strict=True)), where)
         states = flux.admit(inferred)
         if ((states - inferred).abs() > 0.25 * states.abs().amax(0)).any(-1).float().mean() > 0.2:
             raise InputError(
@@ -54,8 +65,39 @@ class Problem:
         sizes = torch.stack([2 * _range(responses[name]) for name in self.quantities])
         self.ranges = _or_else(_range(filled), filled[0])  # of each quantity, as read
         self.sizes = _or_else(_range(filled).maximum(sizes), filled[0])  # and as the state's range could make it
+        # Over a floor, most of that range is the floor's. The swing is what waves change.
+        changes = (
+            _range(states)
+            if (floor := floor_of(flux, where)) is None
+            else _range(states).minimum(_range(states + floor))
+        )
+        carried = (
+            flux.derivatives(self.seen_states, self.seen_at)[0].nan_to_num().abs().median(0).values
+            @ changes
+            / self.speed
+        )
+        self.swing = (swing := changes.maximum(carried)).where(swing > 1e-6 * self.scale, STILL * self.scale)
+        nudged = flux.admit(self.centre + torch.cat([self.swing.diag(), -self.swing.diag()]) / 4)
+        responses = flux.read(nudged, where[:1].expand(len(nudged), 2))
+        self.reading_swing = _or_else(
+            torch.stack([2 * _range(responses[name]) for name in self.quantities]), self.sizes
+        )
         self.time_scale = min(domain.duration, domain.length / self.speed)  # in which z is expected to change
         self.viscosity_unit = self.speed * domain.length
+
+    def levelled(self) -> Self:
+        """A copy whose readings of a depth give its level too, which is the smoother between sensors."""
+        flux, rows = self.flux, self.observations.rows
+        if not flux.levels or flux.components[0] not in self.quantities:
+            return self
+        points, other = torch.tensor(self.observations.points), copy.copy(self)
+        read = flux.read(
+            flux.state({flux.components[0]: torch.tensor(self.observations[flux.components[0]])}, points), points
+        )
+        levels = {name: pd.Series(read[name].numpy()).fillna(rows.get(name, np.nan)) for name in flux.levels}
+        other.observations = replace(self.observations, rows=rows.assign(**levels).drop(columns=flux.components[0]))
+        other.quantities = other.observations.quantities
+        return other
 
     def to(self, like: Tensor) -> Self:
         """A copy whose tensors have this dtype and device."""

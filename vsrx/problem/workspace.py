@@ -31,12 +31,12 @@ class Workspace:
     def save(self, estimate: Estimate, **state: Any) -> None:
         """Keep an estimate, with the tensors and JSON values from which its fit can go on. With none, it is final."""
         model = {"flux": choice_of(estimate.flux.plain()), "domain": asdict(estimate.domain)} | estimate.describe()
-        notes = {name: getattr(estimate, name) for name in ("estimator", "history", "events", "warnings")}
+        notes = {name: getattr(estimate, name) for name in ("estimator", "history", "events", "warnings", "learned")}
         archive.save(self.folder / CHECKPOINT, {"finished": not state, "model": model} | notes | state)
 
     def load(self, device: Any = "cpu") -> dict[str, Any]:
-        # Format 1 had neither key, since every fit was a PINN.
-        return {"estimator": "pinn", "warnings": []} | archive.load(self.folder / CHECKPOINT, device)
+        # Format 1 had none of these keys, since every fit was a PINN.
+        return {"estimator": "pinn", "warnings": [], "learned": {}} | archive.load(self.folder / CHECKPOINT, device)
 
     def estimate(self) -> Estimate:
         """The one that was saved last."""
@@ -53,5 +53,5 @@ class Workspace:
                 estimate = Gridded(flux, domain, model["names"], model["values"], model["resolution"])
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.folder / CHECKPOINT} is damaged: {error}") from None
-        estimate.warnings = saved["warnings"]
+        estimate.warnings, estimate.learned = saved["warnings"], saved["learned"]
         return estimate

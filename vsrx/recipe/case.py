@@ -8,8 +8,9 @@ from typing import TypeAlias
 import pandas as pd
 
 from vsrx.base.errors import InputError
+from vsrx.base.frame import Frame
 from vsrx.base.registry import build, naming_plugins
-from vsrx.data.extent import domain_of
+from vsrx.data.extent import domain_of, places
 from vsrx.data.grids import Truth, TruthLike, read_truth
 from vsrx.data.loading import read_observations
 from vsrx.data.observations import Account, Observations
@@ -19,7 +20,7 @@ from vsrx.data.sheets import Source
 from vsrx.geometry.domain import Domain
 from vsrx.laws.optional import Calibrating, Determining
 from vsrx.problem.problem import Problem
-from vsrx.recipe.loading import Changes, RecipeLike, load_recipe, pairs
+from vsrx.recipe.loading import Changes, RecipeLike, merged, pairs, validated
 from vsrx.recipe.settings import Recipe
 from vsrx.solver.simulation import Simulation
 
@@ -40,19 +41,39 @@ def resolve(recipe: RecipeLike, data: Sources, changes: Changes = ()) -> tuple[R
     """The validated recipe, and what to read: `data` if there is any, else the recipe's own files."""
     given = [] if data is None else [data] if isinstance(data, str | Path | pd.DataFrame) else list(data)
     files = [str(source) for source in given if not isinstance(source, pd.DataFrame)]
-    loaded = load_recipe(recipe, [*([("data.files", files)] if files else []), *pairs(changes)], own_data=not given)
-    return loaded, [*loaded.data.files, *(source for source in given if isinstance(source, pd.DataFrame))]
+    frames = [source for source in given if isinstance(source, pd.DataFrame)]
+
+    def domain(plain: Recipe) -> Domain:
+        if sources := [*plain.data.files, *frames]:
+            return domain_of(plain.domain, read(plain, sources))
+        return _extent(plain)
+
+    loaded = validated(
+        merged(recipe, [*([("data.files", files)] if files else []), *pairs(changes)], not given), domain
+    )
+    return loaded, [*loaded.data.files, *frames]
 
 
-def simulation_of(recipe: Recipe) -> Simulation:
+def _extent(recipe: Recipe) -> Domain:
+    """A scenario's, in SI units."""
     scenario, t, x = recipe.scenario, recipe.domain.t, recipe.domain.x
     if scenario is None:
         raise InputError("the recipe has neither a scenario nor data files. Give sensor files with --data.")
-    if not (t and x and isinstance(t[0], float) and isinstance(t[1], float) and t[0] < t[1] and x[0] < x[1]):
+    if not (t and x and isinstance(t[0], float) and isinstance(t[1], float)):
         raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
+    a = Frame.si(scenario.units.get("t", ""))
+    low, high = places(recipe.domain, Frame.si(scenario.units.get("x", "")))
+    if not (t[0] < t[1] and low < high):
+        raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
+    return Domain((low, high), (t[0] * a, t[1] * a), recipe.domain.periodic)
+
+
+def simulation_of(recipe: Recipe) -> Simulation:
+    domain, scenario = _extent(recipe), recipe.scenario
+    assert scenario
     true = scenario.flux if "name" in scenario.flux else recipe.flux | {"learn": [], "bounds": {}} | scenario.flux
     flux = build("flux", true, "scenario.flux")
-    return Simulation(scenario, flux, Domain(x, (t[0], t[1]), recipe.domain.periodic))
+    return Simulation(scenario, flux, domain, recipe.build_boundaries())
 
 
 def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | None = None) -> Observations:
@@ -93,4 +114,5 @@ def determined(recipe: Recipe, observations: Observations) -> list[str]:
 
 
 def pose(recipe: Recipe, observations: Observations, domain: Domain) -> Problem:
-    return Problem(build("flux", recipe.flux), domain, observations)
+    ends = recipe.build_boundaries()
+    return Problem(build("flux", recipe.flux), domain, observations, ends[::-1] if observations.frame.falling else ends)

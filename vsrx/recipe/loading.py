@@ -2,7 +2,7 @@
 
 import copy
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from vsrx.base.components import Component
 from vsrx.base.errors import InputError, nearest
 from vsrx.base.registry import build, choice_of, registry
 from vsrx.base.validation import explained
+from vsrx.geometry.domain import Domain
+from vsrx.laws.profiles import profile_form, sampled
 from vsrx.recipe.settings import MANY, OFFERED, ONE, Recipe
-from vsrx.solver.scenario import profile_form
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Path
 Changes = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
@@ -64,6 +65,11 @@ def pairs(changes: Changes) -> list[tuple[str, Any]]:
 
 def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = True) -> Recipe:
     """A validated recipe with every default filled in. Without `own_data`, its scenario, data and extent go."""
+    return validated(merged(source, changes, own_data))
+
+
+def merged(source: RecipeLike, changes: Changes, own_data: bool) -> dict[str, Any]:
+    """A recipe's tables after its bases and the changes. Stated boundaries keep the ends that they stand at."""
     if isinstance(source, Recipe):
         raw = source.plain()
     elif isinstance(source, Mapping):
@@ -71,7 +77,7 @@ def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = T
     else:
         raw = _read(locate(source), ())
     if not own_data:
-        for path in ("scenario", "truth", "domain.t", "domain.x", "data.files"):
+        for path in ("scenario", "truth", "domain.t", "data.files", *["domain.x"] * (not raw.get("boundaries"))):
             table, _, key = path.rpartition(".")
             if isinstance(holder := raw.get(table) if table else raw, dict):
                 holder.pop(key, None)
@@ -79,7 +85,33 @@ def load_recipe(source: RecipeLike, changes: Changes = (), *, own_data: bool = T
         for part in reversed(key.split(".")):
             value = {part: value}
         raw = _merge(raw, _normalised(value, Path()))
-    return _validate(raw)
+    return raw
+
+
+def validated(raw: dict[str, Any], domain: Callable[[Recipe], Domain] | None = None) -> Recipe:
+    """Python functions become tables over the recipe's extent. `domain` finds that from a recipe without them."""
+    if not _has_functions(raw):
+        return _validate(raw)
+    plain = _validate(_replaced(raw, lambda function, path: 1.0))
+    spans: dict[str, Any] = {"own": plain.domain, "si": domain(plain) if domain else plain.domain}
+
+    def table(function: Callable[..., Any], path: tuple[str, ...]) -> dict[str, list[float]]:
+        extent = spans["own" if path[0] == "scenario" and path[1] != "flux" else "si"]
+        if not (span := extent.t if {"left", "right"} & set(path) else extent.x):
+            raise InputError(f"{'.'.join(path)} is a function, which needs the recipe to have a domain")
+        return sampled(function, span)
+
+    return _validate(_replaced(raw, table))
+
+
+def _has_functions(value: Any) -> bool:
+    return any(map(_has_functions, value.values())) if isinstance(value, Mapping) else callable(value)
+
+
+def _replaced(value: Any, by: Callable[..., Any], path: tuple[str, ...] = ()) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _replaced(inner, by, (*path, key)) for key, inner in value.items()}
+    return by(value, path) if callable(value) else value
 
 
 def as_change(component: Component) -> tuple[str, dict[str, Any]]:
@@ -128,13 +160,19 @@ def _inherit(raw: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> dict[
             del base["scenario"]
     if isinstance(raw.get("data"), dict) and raw["data"].get("files"):
         base.pop("scenario", None)
-        base["domain"] = {"periodic": base.get("domain", {}).get("periodic", False)}
+        kept = ("periodic", "x") if base.get("boundaries") else ("periodic",)
+        base["domain"] = {key: value for key, value in base.get("domain", {}).items() if key in kept}
     return _merge(base, raw)
 
 
 def _normalised(raw: dict[str, Any], folder: Path) -> dict[str, Any]:
     """With absolute paths, and a table for each component that is only named."""
     raw |= {key: {"name": raw[key]} for key in ONE if isinstance(raw.get(key), str)}
+    for side, choice in list(raw["boundaries"].items()) if isinstance(raw.get("boundaries"), dict) else ():
+        if isinstance(choice, str) or (isinstance(choice, Mapping) and not {"name", "values"} & set(choice)):
+            raw["boundaries"][side] = (
+                {"name": choice} if isinstance(choice, str) else {"name": "given", "values": choice}
+            )
     data = raw.get("data")
     if isinstance(data, dict) and isinstance(data.get("files"), list):
         data["files"] = [str((folder / str(file)).absolute()) for file in data["files"]]
@@ -158,7 +196,11 @@ def _surviving(old: dict[str, Any], new: Mapping[str, Any], path: str) -> dict[s
         fields = vars(registry().find(ONE[path], new["name"]).cls)["__pydantic_fields__"]
         kept = {key: value for key, value in old.items() if key in fields and key not in ("bounds", "rate")}
         return kept | ({"learn": [name for name in kept["learn"] if name in fields]} if "learn" in kept else {})
-    if path.rpartition(".")[0] in PROFILES and profile_form(dict(new), profile_form(old)) != profile_form(old):
+    if path.startswith("boundaries.") and path.count(".") == 1 and "name" in new:
+        return {}
+    if (path.rpartition(".")[0] in PROFILES or profile_form(old, "") != "") and profile_form(
+        dict(new), profile_form(old)
+    ) != profile_form(old):
         return {}
     return dict(old)
 
@@ -182,6 +224,15 @@ def _validate(raw: dict[str, Any]) -> Recipe:
         tables = getattr(recipe, key)
         for name in tables:
             tables[name] = build(kind, tables[name] | {"name": name}, f"{key}.{name}").options()
+    flux = build("flux", recipe.flux)
+    for side, end in zip(("left", "right"), recipe.build_boundaries(), strict=True):
+        if end:
+            end.check(flux, f"boundaries.{side}")
+            setattr(recipe.boundaries, side, choice_of(end))
+    names = [choice["name"] for choice in recipe.boundaries.stated().values()]
+    recipe.domain.periodic |= "periodic" in names
+    if recipe.domain.periodic and set(names) - {"periodic"}:
+        raise InputError("a periodic domain has no ends, so its other boundaries must go")
     for name in recipe.validation.baselines:
         build("estimator", {"name": name}, "validation.baselines")
 

@@ -8,6 +8,7 @@ from vsrx.base.components import Choice, Choices, Settings
 from vsrx.base.registry import build, choice_of
 from vsrx.data.settings import Data, Extent
 from vsrx.estimators.pinn.settings import Training
+from vsrx.laws.boundaries import Boundary
 from vsrx.problem.estimator import Estimator
 from vsrx.solver.scenario import Scenario
 
@@ -36,6 +37,18 @@ class Windows(Settings):
     """The share of a window that reaches into each neighbour."""
 
 
+class Boundaries(Settings):
+    """Conditions at the two ends. One that is not stated follows from the readings along its end, or is estimated."""
+
+    left: Choice | None = None
+    """`name` and options, at the low end of `domain.x`."""
+    right: Choice | None = None
+    """The same at the high end."""
+
+    def stated(self) -> dict[str, Choice]:
+        return {side: choice for side, choice in self if choice}
+
+
 class Recipe(Training):
     """Everything that decides a run, apart from its data."""
 
@@ -54,6 +67,7 @@ class Recipe(Training):
     truth: str | None = None
     """A file to score against; it never reaches training."""
     domain: Extent = Field(default_factory=Extent)
+    boundaries: Boundaries = Field(default_factory=Boundaries)
     data: Data = Field(default_factory=Data)
     scenario: Scenario | None = None
     validation: Validation = Field(default_factory=Validation)
@@ -69,6 +83,9 @@ class Recipe(Training):
         guide = self.guide and choice_of(build("estimator", self.guide, "guide", **offered))
         return build("estimator", table or self.estimator, where, guide=guide, **offered)
 
+    def build_boundaries(self) -> list[Boundary | None]:
+        return [choice and build("boundary", choice, f"boundaries.{side}") for side, choice in self.boundaries]
+
     def member(self, number: int) -> "Recipe":
         seed = (self.train.seed + number * 1_000_003) % 2**63
         return self.model_copy(update={"train": self.train.model_copy(update={"seed": seed})})
@@ -78,6 +95,7 @@ class Recipe(Training):
         return [
             *((kind, table["name"]) for key, kind in ONE.items() if (table := getattr(self, key))),
             *((kind, name) for key, kind in MANY.items() for name in getattr(self, key)),
+            *(("boundary", choice["name"]) for choice in self.boundaries.stated().values()),
             *(("estimator", name) for name in self.validation.baselines),
         ]
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,7 +11,7 @@ from vsrx.base.errors import InputError
 from vsrx.base.frame import Frame
 from vsrx.base.process import own_torch
 from vsrx.data.grids import Truth
-from vsrx.geometry.cells import grid
+from vsrx.reports.conservation import budget
 from vsrx.runs.run import StoredRun
 
 PIXELS = 700  # a grid is thinned to at most about this many nodes each way
@@ -148,22 +147,13 @@ def training(run: StoredRun) -> Figure:
 @own_torch()
 def mass_balance(run: StoredRun) -> Figure:
     """For each conserved quantity, the change in its total beside what the ends and the source have brought in."""
-    flux, frame = run.flux, run.frame
-    t, x = np.linspace(*run.domain.t, 301), np.linspace(*run.domain.x, 301)
-    values = run.grid(t, x)
-    u = torch.tensor(np.stack([values[name] for name in flux.components], -1)).double()
-    points = grid(torch.tensor(t), torch.tensor(x))
-    flux = flux.on(u)
-    ends, source = flux.flux(u[:, [0, -1]], points[:, [0, -1]]), flux.source(u, points)
-    inflow = ends[:, 0] - ends[:, 1]
-    if source is not None:
-        inflow = inflow + torch.trapezoid(source.expand_as(u), torch.tensor(x), dim=1)
-    mass = torch.trapezoid(u, torch.tensor(x), dim=1)
-    brought = torch.cumulative_trapezoid(inflow.nan_to_num(), torch.tensor(t), dim=0)
+    flux, frame, found = run.flux, run.frame, budget(run)
+    if found is None:
+        raise InputError(f"the data do not determine {' and '.join(flux.components)}, so there is no balance")
     figure, axes = canvas(1, len(flux.components))
     for k, (panel, name) in enumerate(zip(axes[0], flux.components, strict=True)):
-        panel.plot(frame.show("t", t), mass[:, k] - mass[0, k], label="change in the total")
-        panel.plot(frame.show("t", t[1:]), brought[:, k], "--", label="net inflow under the flux")
+        panel.plot(frame.show("t", found.t), found.stored[:, k], label="change in the total")
+        panel.plot(frame.show("t", found.t), found.brought[:, k], "--", label="in, less out, plus sources")
         panel.set_title(f"Integral of {name} over x" + (", in SI units" if frame.units else ""))
         time_axis(panel, frame)
     axes[0, 0].legend(loc="best")

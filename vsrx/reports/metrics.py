@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 
 from vsrx.data.grids import Truth
-from vsrx.laws.flux import Flux
+from vsrx.problem.estimate import Estimate
 from vsrx.problem.measurement import readings_of
+from vsrx.problem.noise import noise_of
+from vsrx.problem.problem import Problem
+from vsrx.recipe.case import calibrated, pose
 from vsrx.recipe.settings import Recipe
+from vsrx.reports import conservation, parameters
 from vsrx.runs.run import StoredRun
 from vsrx.runs.validation import Selection
 
+SLIGHT = 0.005  # of a quantity's size: a misfit below this is never a fault
 MOST_READINGS = 200_000  # checked against the field; more are thinned evenly
 
 
@@ -46,15 +51,23 @@ def against(run: StoredRun, truth: Truth) -> dict[str, Any]:
 
 
 def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Selection | None) -> dict[str, Any]:
-    sensors, warnings = _at_sensors(run, chosen.build_estimator().smooths())
+    readings = run.observations
+    readings = readings.where(np.arange(len(readings)) % (len(readings) // MOST_READINGS + 1) == 0)
+    problem, smoothed = pose(calibrated(chosen, readings), readings, run.domain), chosen.build_estimator().smooths()
+    sensors, misses = _at_sensors(run, problem, smoothed)
+    balances, breaks = conservation.check(run, problem)
     ends = run.history.groupby(["window", "member"]).last() if len(run.history) else None
-    fluxes, concerns = zip(*((e.flux.plain(), e.warnings) for e in starmap(run.estimate, run.fits)), strict=True)
-    warnings += max(concerns, key=len)
+    estimates = [_without_field(estimate) for estimate in starmap(run.estimate, run.fits)]
+    learned = {name: parameters.parameter(run, name, chosen.flux[name], estimates) for name in chosen.flux["learn"]}
+    # What smooths real readings keeps to the law only as far as they do. Its balance is shown, and is no fault.
+    warnings = [*breaks * (not smoothed), *misses, *parameters.warnings_of(learned)]
+    warnings.extend(max([estimate.warnings for estimate in estimates], key=lambda own: len(own)))
     metrics = {
         "steps": 0 if ends is None else int(ends["step"].sum()),
         "training_seconds": 0.0 if ends is None else round(float(ends["seconds"].sum()), 2),
         "sensors": sensors,
-        "parameters": {name: _parameter(run, name, chosen.flux[name], fluxes) for name in chosen.flux["learn"]},
+        "conservation": balances,
+        "parameters": learned,
         "warnings": warnings,
     }
     if truth:
@@ -66,28 +79,34 @@ def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Se
     return metrics
 
 
-def _at_sensors(run: StoredRun, smoothed: bool) -> tuple[dict[str, Any], list[str]]:
-    readings = run.observations
-    readings = readings.where(np.arange(len(readings)) % (len(readings) // MOST_READINGS + 1) == 0)
+def _without_field(estimate: Estimate) -> Estimate:
+    """Its flux and its notes, so that those of all the fits can be held at once."""
+    notes = Estimate(estimate.flux, estimate.domain)
+    notes.learned, notes.warnings = estimate.learned, estimate.warnings
+    return notes
+
+
+def _at_sensors(run: StoredRun, problem: Problem, smoothed: bool) -> tuple[dict[str, Any], list[str]]:
+    """A quantity that hardly varies, or is zero, is judged by the size that the law's other states could give it."""
+    readings = problem.observations
     predicted, scores, warnings = readings_of(run.blend, run.flux, readings), {}, []
-    for name in readings.quantities:
+    for name, size in zip(problem.quantities, problem.sizes.tolist(), strict=True):
         if name in run.quantities:
             score = scores[name] = errors(predicted[name], readings[name], run.frame.factor(name))
-            variation = np.nanstd(readings[name]) / run.frame.factor(name)
-            close = score["rmse"] <= (0.7 if smoothed else 0.35) * variation or score["rel_l2"] <= 0.1
-            if variation > 0 and not close:
+            variation, noise = np.nanstd(readings[name]), noise_of(readings, name)
+            allowed = max((0.7 if smoothed else 0.35) * variation, 1.5 * noise, SLIGHT * size) / run.frame.factor(name)
+            level = np.sqrt(np.nanmean(readings[name] ** 2))
+            if not (score["rmse"] <= allowed or (level and score["rel_l2"] <= 0.1)):
+                by = (
+                    f"{score['rel_l2']:.0%}"
+                    if level > size / 10
+                    else run.frame.spell(name, score["rmse"] * run.frame.factor(name))
+                )
                 warnings.append(
-                    f"This run does not fit its own sensors: it misses their {name} by {score['rel_l2']:.0%}. "
+                    f"This run does not fit its own sensors: it misses their {name} by {by}. "
                     "Do not rely on it. Check the flux, its parameters and the units, or train for longer."
                 )
     return scores, warnings
-
-
-def _parameter(run: StoredRun, name: str, start: Any, fluxes: tuple[Flux, ...]) -> dict[str, Any]:
-    """Its mean over the fits, or None if the data don't determine it or the estimator has left it at its start."""
-    unit, values = run.frame.local(run.flux.parameters()[name].unit), [getattr(flux, name) for flux in fluxes]
-    learned = name in run.manifest.reported and not np.array_equal(values[0], start)
-    return {"value": (np.mean(values, 0) / run.frame.si(unit)).tolist() if learned else None, "unit": unit}
 
 
 def _held_out(run: StoredRun, selection: Selection) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from vsrx.data.grids import Truth
 from vsrx.data.points import write_rows
 from vsrx.geometry.cells import nodes
 from vsrx.recipe.settings import Recipe
-from vsrx.reports import figures, metrics
+from vsrx.reports import figures, metrics, parameters
 from vsrx.reports.application import Application
 from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv, as_text
@@ -139,9 +139,24 @@ def _field(run: StoredRun) -> Iterator[Section]:
     maps = [partial(figures.field, run, name) for name in names]
     yield Section("Field", text, figures=[*maps, partial(figures.profiles, run)])
     if learned := run.metrics["parameters"]:
-        rows = [(name, p["value"], p["unit"]) for name, p in learned.items() if not isinstance(p["value"], list)]
-        table = pd.DataFrame(rows, columns=["parameter", "value", "unit"], dtype=object)
-        yield Section("Learned parameters", tables={"parameters": table.fillna("not determined by these data")})
+        rows = [
+            (
+                name,
+                p.get("note", parameters.UNDETERMINED) if p["value"] is None else p["value"],
+                p["unit"],
+                p.get("low"),
+                p.get("high"),
+            )
+            for name, p in learned.items()
+            if not isinstance(p["value"], list)
+        ]
+        table = pd.DataFrame(rows, columns=["parameter", "value", "unit", "90% low", "90% high"], dtype=object)
+        vectors = [
+            f"{name}: {parameters.spelt(p)}"
+            for name, p in learned.items()
+            if isinstance(p["value"], list) and "low" in p
+        ]
+        yield Section("Learned parameters", "\n".join(vectors), {"parameters": table.dropna(axis=1, how="all")})
 
 
 def _method(run: StoredRun) -> Iterator[Section]:
@@ -151,4 +166,5 @@ def _method(run: StoredRun) -> Iterator[Section]:
         yield Section("Training", text, {"events": run.events}, [partial(figures.training, run)])
     if set(run.flux.components) <= set(run.quantities):
         text = "The two curves meet where the field conserves what the flux says it should."
-        yield Section("Mass balance", text, figures=[partial(figures.mass_balance, run)])
+        totals = pd.DataFrame(run.metrics.get("conservation", {})).T.rename_axis("component").reset_index()
+        yield Section("Mass balance", text, {"conservation": totals}, [partial(figures.mass_balance, run)])

@@ -1,62 +1,12 @@
 """A scenario as data: profiles for the initial and boundary states, and the sensors that sample the result."""
 
-from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Discriminator, Field, NonNegativeFloat, PositiveFloat, Tag, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, Tag
 
 from vsrx.base import limits
 from vsrx.base.components import Settings
-
-
-def _check_rising(positions: list[float], values: list[float], extra: int) -> None:
-    if any(a >= b for a, b in pairwise(positions)):
-        raise ValueError("positions must rise")
-    if len(values) != len(positions) + extra:
-        raise ValueError(f"{len(positions)} positions need {len(positions) + extra} values, not {len(values)}")
-
-
-class Pieces(Settings):
-    """Constant between breaks."""
-
-    breaks: list[float]
-    """Where the value jumps."""
-    values: list[float]
-    """One more than there are breaks."""
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        _check_rising(self.breaks, self.values, 1)
-        return self
-
-
-class Knots(Settings):
-    """A table, linear between its rows."""
-
-    at: list[float] = Field(min_length=1)
-    """Positions or times."""
-    values: list[float]
-    """The value at each."""
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        _check_rising(self.at, self.values, 0)
-        return self
-
-
-class Wave(Settings):
-    """A named smooth profile."""
-
-    profile: Literal["sine", "gaussian"]
-    """`mean + amplitude sin(2 pi s)` or `mean + amplitude exp(-s^2 / 2)`, with s = (x - centre) / width."""
-    mean: float = 0.0
-    """The level about which it varies."""
-    amplitude: float = 1.0
-    """How far it does."""
-    centre: float = 0.0
-    """Where s is zero."""
-    width: PositiveFloat = 1.0
-    """The wavelength, or the standard deviation."""
+from vsrx.laws.profiles import Shape, profile_form
 
 
 class RandomPieces(Settings):
@@ -72,24 +22,7 @@ class RandomPieces(Settings):
     """Breaks lie on multiples of this."""
 
 
-def profile_form(value: Any, otherwise: str = "Pieces") -> str:
-    """Which kind of profile a value is, by the key that only that kind has."""
-    if isinstance(value, BaseModel):
-        return type(value).__name__
-    if not isinstance(value, dict):
-        return "number"
-    forms = {"breaks": "Pieces", "at": "Knots", "profile": "Wave", "jumps": "RandomPieces"}
-    return next((form for key, form in forms.items() if key in value), otherwise)
-
-
-Profile = Annotated[
-    Annotated[float, Tag("number")]
-    | Annotated[Pieces, Tag("Pieces")]
-    | Annotated[Knots, Tag("Knots")]
-    | Annotated[Wave, Tag("Wave")]
-    | Annotated[RandomPieces, Tag("RandomPieces")],
-    Discriminator(profile_form),
-]
+Profile = Annotated[Shape | Annotated[RandomPieces, Tag("RandomPieces")], Discriminator(profile_form)]
 Count = Annotated[int, Field(ge=0, le=limits.CELLS)]
 
 
@@ -118,7 +51,7 @@ class Scenario(Settings):
     initial: dict[str, Profile]
     """Profiles in x."""
     left: dict[str, Profile] = {}
-    """Profiles in t of the state just outside the left end; open if absent."""
+    """Profiles in t of the state just outside the left end, or of part of it; by default `boundaries.left`, or open."""
     right: dict[str, Profile] = {}
     """The same on the right."""
     units: dict[str, str] = {}

@@ -1,11 +1,12 @@
 """Solve a scenario, exactly where the flux has a formula and by finite volumes elsewhere, and read its sensors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.random import Generator
 
 from vsrx.base import limits
 from vsrx.base.errors import InputError, nearest
@@ -13,78 +14,80 @@ from vsrx.base.frame import Frame
 from vsrx.base.units import factor
 from vsrx.geometry.cells import grid
 from vsrx.geometry.domain import Domain
+from vsrx.laws.boundaries import Boundary, Given, Open
 from vsrx.laws.flux import Flux
-from vsrx.laws.optional import Solvable, Steps
-from vsrx.solver.scenario import Knots, Pieces, Profile, RandomPieces, Scenario, Wave
+from vsrx.laws.optional import Solvable, Steps, solves_exactly
+from vsrx.laws.profiles import Pieces, Shape
+from vsrx.solver.scenario import Profile, RandomPieces, Scenario
 from vsrx.solver.solver import Solver
 
 NODES = 6  # samples in the mean over a sensor's interval
 
 
 class Side:
-    """The state along one side of the domain, from profiles in the user's units."""
+    """The state, or at an end part of it, along one side of the domain, from profiles in the user's units."""
 
     def __init__(
-        self,
-        where: str,
-        profiles: Mapping[str, Profile],
-        flux: Flux,
-        frame: Frame,
-        span: tuple[float, float],
-        rng: np.random.Generator,
+        self, where: str, profiles: Mapping[str, Profile], flux: Flux, frame: Frame, domain: Domain, rng: Generator
     ) -> None:
         for name in profiles:
             if name not in flux.quantities():
                 raise InputError(f"scenario.{where}: unknown quantity {name!r}. {nearest(name, flux.quantities())}")
-        if len(profiles) != len(flux.components):
+        self.flux, self.domain, self.outward = flux, domain, {"initial": 0, "left": -1, "right": 1}[where]
+        self.span, unit = (domain.t, frame.factor("t")) if self.outward else (domain.x, frame.factor("x"))
+        self.given = Given(
+            values={
+                name: _in_si(_drawn(p, self.span, unit, rng), unit, frame.factor(name)) for name, p in profiles.items()
+            }
+        )
+        self.whole = len(profiles) == len(flux.components)
+        if not (self.outward or self.whole):
             raise InputError(f"scenario.{where} needs {' and '.join(flux.primitives or flux.components)}")
-        self.flux, self.frame, self.span = flux, frame, span
-        self.unit = frame.factor("x" if where == "initial" else "t")
-        self.profiles = {name: self._drawn(profile, rng) for name, profile in profiles.items()}
-        states = self(np.linspace(*span, 2001))
-        if not torch.allclose(flux.admit(states), states):
+        self.given.check(flux, f"scenario.{where}")
+        if self.whole and not torch.allclose(flux.admit(states := self(np.linspace(*self.span, 2001))), states):
             raise InputError(f"scenario.{where} is not a physical state of this flux")
 
-    def __call__(self, at: np.ndarray | float) -> torch.Tensor:
-        own = np.asarray(at / self.unit)
-        values = {name: _evaluate(profile, own) * self.frame.factor(name) for name, profile in self.profiles.items()}
-        return self.flux.infer({name: torch.tensor(v) for name, v in values.items()})
+    def __call__(self, at: np.ndarray) -> torch.Tensor:
+        along = torch.tensor(at)
+        values = dict(zip(self.given.names, self.given.given(along).unbind(-1), strict=True))
+        if not self.outward:
+            return self.flux.state(values, torch.stack([along, 0 * along + self.domain.t[0]], -1))
+        points = torch.stack([0 * along + self.domain.x[self.outward > 0], along], -1)
+        return self.flux.impose(self.flux.state(values, points), values, points, self.outward)
 
     def steps(self, origin: float = 0) -> Steps | None:
-        if any(isinstance(profile, Knots | Wave) for profile in self.profiles.values()):
+        profiles = self.given.values.values()
+        if not (self.whole and all(isinstance(profile, float | Pieces) for profile in profiles)):
             return None
-        breaks = [b * self.unit for p in self.profiles.values() if isinstance(p, Pieces) for b in p.breaks]
+        breaks = [at for profile in profiles if isinstance(profile, Pieces) for at in profile.breaks]
         edges = np.unique(np.clip([*self.span, *breaks], *self.span))
         return Steps(edges - origin, self((edges[:-1] + edges[1:]) / 2).numpy())
 
-    def _drawn(self, profile: Profile, rng: np.random.Generator) -> Profile:
-        if not isinstance(profile, RandomPieces):
-            return profile
-        first, last = (round(end / self.unit / profile.multiple) for end in self.span)
-        if last - first - 1 < profile.jumps:
-            raise InputError(f"scenario: {profile.jumps} jumps do not fit on multiples of {profile.multiple:g}")
-        breaks = np.sort(first + 1 + rng.choice(last - first - 1, profile.jumps, replace=False)) * profile.multiple
-        return Pieces(breaks=breaks.tolist(), values=rng.uniform(profile.low, profile.high, profile.jumps + 1).tolist())
+
+def _drawn(profile: Profile, span: tuple[float, float], unit: float, rng: Generator) -> Shape:
+    if not isinstance(profile, RandomPieces):
+        return profile
+    first, last = (round(end / unit / profile.multiple) for end in span)
+    if last - first - 1 < profile.jumps:
+        raise InputError(f"scenario: {profile.jumps} jumps do not fit on multiples of {profile.multiple:g}")
+    breaks = np.sort(first + 1 + rng.choice(last - first - 1, profile.jumps, replace=False)) * profile.multiple
+    return Pieces(breaks=breaks.tolist(), values=rng.uniform(profile.low, profile.high, profile.jumps + 1).tolist())
 
 
-def _evaluate(profile: Profile, at: np.ndarray) -> np.ndarray:
-    match profile:
-        case Pieces():
-            return np.asarray(profile.values)[np.searchsorted(profile.breaks, at, "right")]
-        case Knots():
-            return np.asarray(np.interp(at, profile.at, profile.values))
-        case Wave():
-            s = (at - profile.centre) / profile.width
-            shape = np.sin(2 * np.pi * s) if profile.profile == "sine" else np.exp(-s * s / 2)
-            return np.asarray(profile.mean + profile.amplitude * shape)
-    return np.full(at.shape, profile, float)
+def _in_si(profile: Shape, along: float, size: float) -> Shape:
+    if isinstance(profile, float):
+        return profile * size
+    units = dict.fromkeys(["breaks", "at", "centre", "width"], along) | dict.fromkeys(
+        ["values", "mean", "amplitude"], size
+    )
+    return profile.model_copy(update={k: np.multiply(v, units[k]).tolist() for k, v in profile if k in units})
 
 
 class Simulation:
-    """A scenario under its true flux, on an extent in the scenario's own units."""
+    """A scenario under its true flux. An end that it leaves out has the `stated` condition, or is open."""
 
-    def __init__(self, scenario: Scenario, flux: Flux, extent: Domain) -> None:
-        self.scenario, units, t, x = scenario, scenario.units, extent.t, extent.x
+    def __init__(self, scenario: Scenario, flux: Flux, domain: Domain, stated: Sequence[Boundary | None]) -> None:
+        self.scenario, self.domain, units = scenario, domain, scenario.units
         self.flux = flux.on(torch.zeros((), dtype=torch.float64))
         kinds = {"t": "s", "x": "m", **flux.quantities()}
         for name in (*units, *scenario.sensors.quantities):
@@ -92,17 +95,16 @@ class Simulation:
                 raise InputError(f"scenario: unknown quantity {name!r}. {nearest(name, kinds)}")
         factors = {name: factor(unit, kinds[name]) for name, unit in units.items()}
         self.frame = frame = Frame(units=units, factors=factors).including(kinds)
-        a, b = frame.factor("t"), frame.factor("x")
-        self.domain = domain = Domain((x[0] * b, x[1] * b), (t[0] * a, t[1] * a), extent.periodic)
         if domain.periodic and (scenario.left or scenario.right):
             raise InputError("a periodic domain has no ends, so scenario.left and scenario.right must go")
 
         rng = np.random.default_rng(scenario.seed)
-        self.initial = Side("initial", scenario.initial, self.flux, frame, domain.x, rng)
+        self.initial = Side("initial", scenario.initial, self.flux, frame, domain, rng)
         self.ends = [
-            Side(side, profiles, self.flux, frame, domain.t, rng) if profiles else None
+            Side(side, profiles, self.flux, frame, domain, rng) if profiles else None
             for side, profiles in (("left", scenario.left), ("right", scenario.right))
         ]
+        self.conditions = [end.given if end else own or Open() for end, own in zip(self.ends, stated, strict=True)]
 
     def grid(self) -> tuple[np.ndarray, np.ndarray]:
         """The truth's times and cell centres."""
@@ -151,9 +153,9 @@ class Simulation:
         """(len(t), len(x), components), at rising times."""
         start, initial = self.domain.t[0], self.initial.steps()
         ends = [end.steps(start) if end else None for end in self.ends]
-        stepped = all(steps is not None for end, steps in zip(self.ends, ends, strict=True) if end)
+        stepped = all(steps or type(own) is Open for own, steps in zip(self.conditions, ends, strict=True))
         plain = stepped and not self.domain.periodic and not self.flux.viscosity
-        if initial and plain and isinstance(self.flux, Solvable):
+        if initial and plain and isinstance(self.flux, Solvable) and solves_exactly(self.flux):
             exact = self.flux.exact(initial, ends, t - start, x)
             if exact is not None:
                 return torch.tensor(exact)
@@ -161,8 +163,9 @@ class Simulation:
 
     def solve(self, t: np.ndarray, x: np.ndarray, cells: int, second_order: bool = True) -> torch.Tensor:
         """The same by finite volumes."""
-        u = self.initial(self._centres(8 * cells)).view(cells, 8, -1).mean(1)
-        states = Solver(self.flux, self.domain, second_order).solve(u, t.tolist(), torch.tensor(x), self.ends)
+        solver = Solver(self.flux, self.domain, self.conditions, second_order)
+        u = solver.cell_means(lambda at: self.initial(at.numpy()), cells, torch.tensor(x))
+        states = solver.solve(u, t.tolist(), torch.tensor(x))
         states[torch.tensor(t <= self.domain.t[0])] = self.initial(x)
         return states
 

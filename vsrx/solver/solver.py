@@ -1,26 +1,31 @@
-"""The one finite-volume solver, behind scenarios, the scheme residual and the finite-volume estimator.
+"""The one finite-volume solver, behind scenarios, the scheme residual, 4D-Var and the finite-volume estimator.
 
 MUSCL-Hancock with van Leer's limiter: conservative, second order where the solution is smooth, and stable up to a
-Courant number of one. States are (..., cells, components), on equal cells. Leading axes are solved side by side, and
-gradients reach the states, the ends and the flux's parameters.
+Courant number of one. A layer over a floor has the hydrostatic reconstruction of Audusse and others, so that still
+water stays still, shores included. States are (..., cells, components), on equal cells. Leading axes are solved side
+by side, and gradients reach the states, what is given at the ends, and the flux's parameters.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from vsrx.base import limits
 from vsrx.base.errors import InputError
-from vsrx.geometry.cells import grid
+from vsrx.geometry.cells import centres, grid
 from vsrx.geometry.domain import Domain
+from vsrx.laws.boundaries import Boundary, Open
 from vsrx.laws.flux import Flux
+from vsrx.laws.optional import floor_of, layered
+from vsrx.solver.edges import along_cells, half_slopes, hydrostatic, layer_edges
+from vsrx.solver.sampling import Sampler
 
 COURANT = 0.9
-End = Callable[[float], Tensor] | None  # the state (..., components) at an end, by time; None is an open end
-OPEN = (None, None)
+LONGEST_BURST = 8  # steps between two looks at the wave speeds
 
 
 def fastest_between(flux: Flux, u: Tensor, point: Tensor) -> float:
@@ -29,109 +34,123 @@ def fastest_between(flux: Flux, u: Tensor, point: Tensor) -> float:
     return float(fast.maximum(-slow).max().detach())
 
 
-def _along_cells(*parts: Tensor) -> Tensor:
-    # Joined with the components outermost in memory, where arithmetic on one component is contiguous.
-    return torch.cat([part.movedim(-1, 0) for part in parts], -1).movedim(0, -1)
-
-
 @dataclass(frozen=True)
 class Solver:
-    """A law on a domain. An end's state lies just outside it; under viscosity, the solution takes it at the end."""
+    """A law on a domain, with a condition at each end unless it is periodic."""
 
     flux: Flux
     domain: Domain
-    second_order: bool = True
-    speed_limit: float | None = None  # in a system, a cell whose edges are faster or unphysical drops to first order
-    compiled: Callable[..., Tensor] | None = None  # `Solver.step`, for `march` to call instead
+    ends: Sequence[Boundary] = (Open(), Open())
+    second_order: float = True  # or a share of the slopes, between first order and second
+    speed_limit: Any = None  # in a system, a cell whose edges are faster or unphysical drops to first order
+    compiled: Callable[..., Tensor] | None = None  # `Solver.step`, to call instead
 
-    def solve(self, u: Tensor, t: Sequence[float], x: Tensor | None = None, ends: Sequence[End] = OPEN) -> Tensor:
+    def solve(self, u: Tensor, t: Sequence[float], x: Tensor | None = None) -> Tensor:
         """From cell means u at the domain's start, the states (..., len(t), len(x), components) at rising times.
 
         The places are by default the cells' centres. States are linear between those, and between time steps.
         """
-        domain, cells, flux = self.domain, u.shape[-2], self.flux.on(u)
-        dx = domain.length / cells
-        position = torch.arange(1, cells + 1).to(u) if x is None else ((x - domain.x[0]) / dx + 0.5).to(u)
-        below, edges = position.long().clamp(0, cells), self._faces(u, u.new_zeros(1))[0, :, 0]
-
-        def outside(u: Tensor, now: float) -> list[Tensor]:
-            own = [u[..., -1:, :], u[..., :1, :]] if domain.periodic else [u[..., :1, :], u[..., -1:, :]]
-            return [end(now)[..., None, :].expand_as(o) if end else o for end, o in zip(ends, own, strict=True)]
-
-        def sample(u: Tensor, now: float) -> Tensor:
-            first, last = outside(u, now)
-            if not domain.periodic:  # an inviscid end shows the domain's own state, which is often not the one outside
-                reach = 2.0 if flux.viscosity else 0.0
-                first, last = u[..., :1, :].lerp(first, reach), u[..., -1:, :].lerp(last, reach)
-            padded = torch.cat([first, u, last], -2)
-            return padded[..., below, :].lerp(padded[..., below + 1, :], (position - below)[:, None])
-
-        now, out = domain.t[0], list[Tensor]()
+        domain, cells, solver = self.domain, u.shape[-2], replace(self, flux=self.flux.on(u))
+        floor, faces = solver.floor(u), solver._faces(u, u.new_zeros(1))[0]
+        sampler = None if x is None else Sampler(solver.flux, domain, cells, x.to(u), floor)
+        now, out, taken, later = domain.t[0], list[Tensor](), 0, faces.new_tensor([0, 1])
         while len(out) < len(t):
-            first, last = outside(u, now)
-            points = grid(u.new_full((1,), now), torch.cat([edges[:1], edges]))[0]
-            speed = fastest_between(flux, torch.cat([first, u, last], -2), points) + 1e-300
+            # A jump in a system can set off waves faster than either side's, so its first steps are short.
+            speed = solver._fastest(u, now, faces) * (2 if u.shape[-1] > 1 and taken < 10 else 1.05)
             if not math.isfinite(speed):
                 raise InputError(f"the solution blows up after {(now - domain.t[0]) / domain.duration:.0%} of its time")
-            # A jump in a system can set off waves faster than either side's, so its first steps are short.
-            speed *= 2 if u.shape[-1] > 1 and now < domain.t[0] + 10 * dx / speed else 1.05
-            dt = min(self.time_step(cells, speed), domain.duration / 100)
+            dt = min(solver.time_step(cells, speed), domain.duration / 100)
             limits.refuse_above(cells * domain.duration / dt, limits.CELL_UPDATES, "cell updates", "Use fewer cells.")
-            solver = replace(self, flux=flux, speed_limit=1.5 * speed)
-            faces = grid(u.new_full((1,), now + dt / 2), edges)[0]
-            after = solver.step(u, dt, faces, [] if domain.periodic else outside(u, now + dt / 2))
-            while len(out) < len(t) and t[len(out)] <= now + dt:
-                out.append(sample(u.lerp(after, max(t[len(out)] - now, 0) / dt), t[len(out)]))
-            u, now = after, now + dt
+            burst = min(1 + taken // 20, LONGEST_BURST)
+            middles = u.new_tensor([now + (k + 0.5) * dt for k in range(burst)])
+            given = [end.given(middles)[:, None] for end in solver.ends]
+            stepper, step = replace(solver, speed_limit=u.new_tensor(1.5 * speed)), u.new_tensor(dt)
+            for k in range(burst):
+                at = faces + later * middles[k]
+                after = (self.compiled or Solver.step)(stepper, u, step, at, [v[k] for v in given], floor)
+                while len(out) < len(t) and t[len(out)] <= now + dt:
+                    between = u.lerp(after, max(t[len(out)] - now, 0) / dt)
+                    out.append(solver._sample(sampler, between, t[len(out)], faces))
+                u, now, taken = after, now + dt, taken + 1
         return torch.stack(out, -3)
 
-    def march(self, u: Tensor, starts: Tensor, dt: Tensor, steps: int, ends: Sequence[Tensor]) -> Iterator[Tensor]:
-        """The states (slabs, cells, components) after each of some equal steps, without a wait for their device.
+    def march(
+        self, u: Tensor, starts: Tensor, dt: Tensor, steps: int, supplied: Sequence[Tensor | None] = (None, None)
+    ) -> Iterator[Tensor]:
+        """The states (..., slabs, cells, components) after each of some equal steps, without a wait for their device.
 
-        Each slab has its own start and dt. `ends` are two of (slabs, steps, components), or none on a ring.
+        Each slab has its own start and dt. For an end that is `Supplied`, give (..., slabs, steps, components).
         """
-        faces = self._faces(u, starts + dt / 2)
-        later, outside = grid(dt, 0 * faces[0, :, 0]), [end.split(1, 1) for end in ends]
+        faces, floor = self._faces(u, starts + dt / 2), self.floor(u)
+        later, middles = grid(dt, 0 * faces[0, :, 0]), starts[:, None] + dt[:, None] * steps * centres(steps, dt)
+        pairs = zip(self.ends, supplied, strict=False)
+        given = [(end.given(middles) if own is None else own).split(1, -2) for end, own in pairs]
         dt = dt[:, None, None]
         for k in range(steps):
-            u = (self.compiled or Solver.step)(self, u, dt, faces, [end[k] for end in outside])
+            u = (self.compiled or Solver.step)(self, u, dt, faces, [values[k] for values in given], floor)
             faces = faces + later
             yield u
+
+    def cell_means(self, state: Callable[[Tensor], Tensor], cells: int, like: Tensor) -> Tensor:
+        """(cells, components), of a function of x. Over a floor each is its centre's, so that a surface stays level."""
+        within = 1 if self.floor(like.new_empty(cells, 0)) is not None else 16
+        return (
+            state(self.domain.x[0] + self.domain.length * centres(within * cells, like)).view(cells, within, -1).mean(1)
+        )
 
     def time_step(self, cells: int, speed: float) -> float:
         """The longest that is stable if no wave is faster than `speed`."""
         dx = self.domain.length / cells
-        return COURANT / (speed / dx + 2 * self.flux.viscosity / dx**2)
+        return COURANT / (speed / dx + 2 * float(self.flux.viscosity) / dx**2)
 
-    def step(self, u: Tensor, dt: Tensor | float, faces: Tensor, ends: Sequence[Tensor]) -> Tensor:
-        """One time step. `faces` (..., cells + 1, 2) are points at its middle, and `ends` (..., 1, components)."""
-        dx = self.domain.length / u.shape[-2]
-        first, last = ends or (u[..., -1:, :], u[..., :1, :])
-        padded = _along_cells(first, u, last)
-        jumps = padded[..., 1:, :] - padded[..., :-1, :]
-        if ends and self.flux.viscosity:  # an end is only half a cell from the nearest centre
-            jumps = _along_cells(2 * jumps[..., :1, :], jumps[..., 1:-1, :], 2 * jumps[..., -1:, :])
-        sourced = type(self.flux).source is not Flux.source
+    def floor(self, u: Tensor) -> Tensor | None:
+        """Of each cell, (cells, 1), if the law has one."""
+        x = self.domain.x[0] + self.domain.length * centres(u.shape[-2], u)
+        return floor_of(self.flux, torch.stack([x, 0 * x], -1))
+
+    def step(
+        self, u: Tensor, dt: Tensor | float, faces: Tensor, given: Sequence[Tensor], floor: Tensor | None = None
+    ) -> Tensor:
+        """One time step. `faces` (..., cells + 1, 2) are points at its middle, and `given` (..., 1, k) the ends'."""
+        flux, dx, layer = self.flux, self.domain.length / u.shape[-2], layered(self.flux)
+        first, last = self.ghosts(u, u, faces, given)
+        padded = along_cells(first, u, last)
+        sourced = type(flux).source is not Flux.source
         middles = faces[..., 1:, :].lerp(faces[..., :-1, :], 0.5) if sourced else faces[..., 1:, :]
-        source = self.flux.source(u, middles)
+        source, drag = flux.source(u, middles), layer.drag(u) if layer else None
 
+        floors = None if floor is None else (floor, floor)
         if self.second_order:
-            west, east = self._edges(u, jumps, dt / dx, faces, u if source is None else u + dt / 2 * source)
-            first, last = ends or (east[..., -1:, :], west[..., :1, :])
-            left, right = _along_cells(first, east), _along_cells(west, last)
-            source = None if source is None else self.flux.source((west + east) / 2, middles)
+            west, east, floors = self._edges(u, padded, dt, faces, floor, source, drag)
+            first, last = self.ghosts(west, east, faces, given)
+            source = None if source is None else flux.source((west + east) / 2, middles)
+            left, right = along_cells(first, east), along_cells(west, last)
         else:
             left, right = padded[..., :-1, :], padded[..., 1:, :]
 
-        through = self.flux.numerical_flux(left, right, faces)
-        if self.flux.viscosity:
-            through = through - self.flux.viscosity / dx * jumps
+        if layer and floors:
+            left, right, pushed = hydrostatic(layer, left, right, *floors, self.domain.periodic)
+            source = -pushed / dx if source is None else source - pushed / dx
+        through = flux.numerical_flux(left, right, faces)
+        if flux.viscous:
+            through = through - flux.viscosity / dx * self._jumps(padded)
+        if not self.domain.periodic and any(closed := [end.closed(flux) for end in self.ends]):
+            through = torch.nn.functional.pad(
+                through[..., closed[0] : u.shape[-2] + 1 - closed[1], :], (0, 0, *map(int, closed))
+            )
         u = u - dt / dx * (through[..., 1:, :] - through[..., :-1, :])
-        return u if source is None else u + dt * source
+        u = u if source is None else u + dt * source
+        return u if drag is None else u / (1 + dt * drag)
+
+    def ghosts(self, west: Tensor, east: Tensor, faces: Tensor, given: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The states beyond the two ends, from each cell's at its two faces."""
+        if self.domain.periodic:
+            return east[..., -1:, :], west[..., :1, :]
+        first = self.ends[0].ghost(self.flux, west[..., :1, :], given[0], faces[..., :1, :], -1)
+        return first, self.ends[1].ghost(self.flux, east[..., -1:, :], given[1], faces[..., -1:, :], 1)
 
     def admissible(self, u: Tensor, point: Tensor) -> Tensor:
         """Where a state is physical and within the speed limit, (..., 1)."""
-        assert self.speed_limit is not None
         slow, fast = self.flux.speeds(u, point)
         return (self.flux.admit(u) == u).all(-1, keepdim=True) & (fast.maximum(-slow) <= self.speed_limit)
 
@@ -139,17 +158,65 @@ class Solver:
         x = torch.linspace(0, 1, u.shape[-2] + 1, dtype=u.dtype, device=u.device)
         return grid(t, self.domain.x[0] + self.domain.length * x)
 
+    def _reaches(self) -> list[float]:
+        """How far towards each ghost the line from the last centre must go to reach the next. A viscous solution takes
+        the ghost's state at the end itself, unless the condition is a mirror."""
+        if self.domain.periodic or not self.flux.viscous:
+            return [1, 1]
+        return [1 if end.mirrors(self.flux) else 2 for end in self.ends]
+
+    def _jumps(self, padded: Tensor) -> Tensor:
+        jumps, (first, last) = padded[..., 1:, :] - padded[..., :-1, :], self._reaches()
+        if first == last == 1:
+            return jumps
+        return along_cells(first * jumps[..., :1, :], jumps[..., 1:-1, :], last * jumps[..., -1:, :])
+
     def _edges(
-        self, u: Tensor, jumps: Tensor, ratio: Tensor | float, faces: Tensor, sourced: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each cell's states at its two faces, half a step on. `sourced` is u after half a step of its source."""
-        behind, ahead = jumps[..., :-1, :], jumps[..., 1:, :]
-        half_slope = (behind * ahead).relu() / (behind + ahead + 1e-30)
-        at_west, at_east = faces[..., :-1, :], faces[..., 1:, :]
-        outflow = self.flux.flux(u + half_slope, at_east) - self.flux.flux(u - half_slope, at_west)
-        middle = sourced - ratio / 2 * outflow
-        edges = middle - half_slope, middle + half_slope
-        if self.speed_limit is None or u.shape[-1] == 1:
-            return edges
-        kept = self.admissible(edges[0], at_west) & self.admissible(edges[1], at_east)
-        return edges[0].where(kept, u), edges[1].where(kept, u)
+        self,
+        u: Tensor,
+        padded: Tensor,
+        dt: Any,
+        faces: Tensor,
+        floor: Tensor | None,
+        source: Tensor | None,
+        drag: Tensor | None,
+    ) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor] | None]:
+        """Each cell's states at its two faces, half a step on, and its floor there."""
+        flux, layer = self.flux, layered(self.flux)
+        at_west, at_east, rise = faces[..., :-1, :], faces[..., 1:, :], None
+        if layer:
+            west, east, rise = layer_edges(layer, padded, floor, self.second_order, self.domain.periodic)
+        else:
+            slopes = half_slopes(self._jumps(padded), self.second_order)
+            west, east = u - slopes, u + slopes
+        outflow = flux.flux(east, at_east) - flux.flux(west, at_west)
+        if layer and rise is not None:
+            outflow = outflow + layer.push(west, east, 2 * rise)
+        change = outflow * (-dt / 2 * u.shape[-2] / self.domain.length)
+        change = change if source is None else change + dt / 2 * source
+        change = change if drag is None else (u + change) / (1 + dt / 2 * drag) - u
+        west, east = west + change, east + change
+        if self.speed_limit is not None and u.shape[-1] > 1:
+            kept = self.admissible(west, at_west) & self.admissible(east, at_east)
+            west, east, rise = west.where(kept, u), east.where(kept, u), None if rise is None else rise * kept
+        return west, east, None if floor is None or rise is None else (floor - rise, floor + rise)
+
+    def _outside(self, u: Tensor, now: float, faces: Tensor) -> tuple[Tensor, Tensor]:
+        at = faces + faces.new_tensor([0, now])
+        return self.ghosts(u, u, at, [end.given(at[:1, 1]) for end in self.ends])
+
+    def _fastest(self, u: Tensor, now: float, faces: Tensor) -> float:
+        first, last = self._outside(u, now, faces)
+        points = torch.cat([faces[:1], faces]) + faces.new_tensor([0, now])
+        return fastest_between(self.flux, torch.cat([first, u, last], -2), points) + 1e-300
+
+    def _sample(self, sampler: Sampler | None, u: Tensor, now: float, faces: Tensor) -> Tensor:
+        if sampler is None:
+            return u
+        beyond = list(self._outside(u, now, faces))
+        for side, (end, reach) in enumerate(
+            () if self.domain.periodic else zip(self.ends, self._reaches(), strict=True)
+        ):
+            own = u[..., -side, None, :]  # which an inviscid end shows, and is often not a given state
+            beyond[side] = own.lerp(beyond[side], reach) if self.flux.viscous or end.mirrors(self.flux) else own
+        return sampler(torch.cat([beyond[0], u, beyond[1]], -2))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import tempfile
 from dataclasses import field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from vsrx.estimators.guided import Guided
 from vsrx.estimators.pinn.settings import Training
@@ -18,10 +20,19 @@ if TYPE_CHECKING:
     from vsrx.problem.problem import Problem
     from vsrx.problem.workspace import Workspace
 
+IDENTIFIED = "parameters.safetensors"
+
+
+def _plain(values: np.ndarray) -> float | tuple[float, ...]:
+    return tuple(values.tolist()) if values.ndim else float(values)
+
 
 class Pinn(Guided):
     """The vanishing stacked residual PINN. The first stack takes any guide as input, and corrects it."""
 
+    parameters: Literal["4d-var", "network"] | None = None
+    """What learns the flux's parameters: 4D-Var, before the network trains, or the network's own loss, which gives no
+    interval. By default the first, unless there is a guide."""
     training: Training = field(default_factory=Training)
 
     def fit(self, problem: Problem) -> Estimate:
@@ -41,10 +52,30 @@ class Pinn(Guided):
     def loop(self, workspace: Workspace, problem: Problem) -> Loop:
         from vsrx.estimators.pinn.guide import FILE, Guide
         from vsrx.estimators.pinn.loop import Loop
+        from vsrx.problem.problem import Problem
 
         if not (workspace.folder / FILE).exists() and (start := self.start(problem)):
             Guide.of(start).save(workspace.folder)
-        return Loop(self.training, problem, workspace, Guide.load(workspace.folder) if self.guide else None)
+        learned = {}
+        if problem.flux.learn and (self.parameters or ("network" if self.guide else "4d-var")) == "4d-var":
+            learned = self._identified(workspace, problem)
+            values = {name: _plain(np.mean(found["draws"], 0)) for name, found in learned.items()}
+            flux = problem.flux.plain().with_values(values | {"learn": ()})
+            problem = Problem(flux, problem.domain, problem.observations, problem.ends)
+        return Loop(self.training, problem, workspace, Guide.load(workspace.folder) if self.guide else None, learned)
+
+    def _identified(self, workspace: Workspace, problem: Problem) -> dict[str, dict[str, Any]]:
+        """A network bends to suit wrong parameters, and so stays near their start. A solution of the law cannot."""
+        from vsrx.base import archive
+        from vsrx.estimators.variational.estimator import Variational
+
+        if not (path := workspace.folder / IDENTIFIED).exists():
+            train = self.training.train
+            search = Variational(
+                seed=train.seed, guide=self.guide, iterations=min(Variational().iterations, train.steps)
+            )
+            archive.save(path, {"learned": search.fit(problem).learned})
+        return dict(archive.load(path)["learned"])
 
     @classmethod
     def restore(cls, flux: Flux, domain: Domain, described: dict[str, Any], folder: Path) -> Estimate:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vsrx.base import archive
-from vsrx.geometry.cells import interpolate
+from vsrx.geometry.cells import grid, interpolate
 from vsrx.problem.estimate import Gridded
 
 FILE = "guide.safetensors"
@@ -23,7 +23,11 @@ class Guide:
     @classmethod
     def of(cls, start: Gridded) -> Self:
         flux, values = start.flux, dict(zip(start.names, start.values.double(), strict=True))
-        state = flux.admit(flux.infer({name: v for name, v in values.items() if name in flux.quantities()}))
+        t, x = (
+            torch.linspace(*span, n, dtype=torch.float64)
+            for span, n in zip((start.domain.t, start.domain.x), start.values.shape[1:], strict=True)
+        )
+        state = flux.admit(flux.state({name: v for name, v in values.items() if name in flux.quantities()}, grid(t, x)))
         return cls(start.names, start.values, state.movedim(-1, 0).float())
 
     @classmethod

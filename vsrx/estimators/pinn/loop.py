@@ -1,6 +1,7 @@
 """Algorithm 1, with the stopping rule of eq. 6, checkpoints, and a clean end on a signal."""
 
 import time
+from typing import Any
 
 import torch
 
@@ -26,7 +27,16 @@ PROBES = 2000  # unlabelled points for eq. 6
 
 
 class Loop:
-    def __init__(self, recipe: Training, problem: Problem, workspace: Workspace, guide: Guide | None = None) -> None:
+    def __init__(
+        self,
+        recipe: Training,
+        problem: Problem,
+        workspace: Workspace,
+        guide: Guide | None = None,
+        learned: dict[str, Any] | None = None,
+    ) -> None:
+        """`learned` is what was found of parameters before training, as `Estimate.learned` holds it."""
+        self.learned = learned or {name: {"bounds": problem.flux.interval(name)} for name in problem.flux.learn}
         train, problem = recipe.train, _scaled(problem, recipe.train, guide)
         like, components = problem.like, len(problem.flux.components)
         guide = guide and guide.to(like)
@@ -120,7 +130,7 @@ class Loop:
         if not all(parameter.isfinite().all() for parameter in fit.network.parameters()):
             raise TrainingError(f"training diverged at step {fit.step}: the term 'weights' is not finite")
         model = Model(fit.network, self.loss.learned.flux())
-        model.history, model.events = self.history.rows, fit.events
+        model.history, model.events, model.learned = self.history.rows, fit.events, self.learned
         # An untrained network may well blow the scheme up. One that still does so late on is not held to the law.
         if late := [e for e in fit.events if e["event"] == "blow-up" and 2 * e["step"] >= fit.step > 0]:
             model.warnings.append(

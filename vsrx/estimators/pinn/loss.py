@@ -29,7 +29,7 @@ class Loss:
         self.alpha_penalty, self.tether = train.alpha_penalty, train.tether if network.guide else 0
         self.data_corner, self.learned = like.new_tensor(train.data_corner or train.huber), Learned(flux, like)
 
-        viscosities = recipe.viscosity.schedule(recipe.network.blocks, flux.viscosity > 0)
+        viscosities = recipe.viscosity.schedule(recipe.network.blocks, flux.viscous)
         reshaped = any(type(c).viscosity is not Curriculum.viscosity for c in curricula)
         self._schedule, self._viscous = like.new_tensor(viscosities), sum(reshaped or v > 0 for v in viscosities)
 

@@ -12,6 +12,7 @@ from vsrx.estimators.pinn.operator import admitted
 from vsrx.estimators.traces import Traces
 from vsrx.geometry.cells import centres
 from vsrx.laws.flux import Flux
+from vsrx.laws.optional import layered
 from vsrx.problem.problem import Problem
 from vsrx.solver.solver import Solver
 
@@ -48,6 +49,8 @@ class Slabs:
             return u
         solver = Solver(flux, self.problem.domain, speed_limit=self.speed)
         middle = self.problem.domain.from_unit(u.new_full((2,), 0.5)).expand(*u.shape[:-1], 2)
+        if layered(flux):  # thin water that seems to race is at rest
+            u = u.where(solver.admissible(u, middle), torch.nn.functional.pad(u[..., :1], (0, u.shape[-1] - 1)))
         return u.where(solver.admissible(u, middle), flux.admit(self.problem.centre))
 
     def carry(
@@ -55,10 +58,9 @@ class Slabs:
     ) -> Iterator[Tensor]:
         """The states (slabs, cells, components) after each substep. `outside` is the network at the `ghost_points`."""
         domain, substeps = self.problem.domain, outside.shape[2]
-        t, own = self.middles(substeps), iter(self.safeguard(flux, outside))
-        ends = [next(own) if line is None else line(flux, t) for line in self.traces.ends]
+        ends, supplied = self.traces.at_ends(flux, self.middles(substeps), self.safeguard(flux, outside).unbind())
         starts, dt = domain.t[0] + self.starts * domain.duration, self.spans * (domain.duration / substeps)
-        return Solver(flux, domain, second_order, self.speed, step).march(u, starts, dt, substeps, ends)
+        return Solver(flux, domain, ends, second_order, self.speed, step).march(u, starts, dt, substeps, supplied)
 
 
 def last_stack(network: StackedNetwork, *points: Tensor) -> list[Tensor]:

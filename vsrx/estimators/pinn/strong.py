@@ -3,9 +3,16 @@
 import torch
 from torch import Tensor
 
+from vsrx.base.errors import InputError
 from vsrx.estimators.pinn.network import StackedNetwork
-from vsrx.estimators.pinn.operator import Law, Operator, admitted
+from vsrx.estimators.pinn.operator import Law, Operator, admitted, huber
+from vsrx.estimators.traces import OUTWARD
+from vsrx.laws.boundaries import passing
+from vsrx.laws.optional import floor_of, forcing
 from vsrx.problem.problem import Problem
+
+END_POINTS, END_WEIGHT = 64, 6.0  # a condition counts as much as readings do
+CHECKED = 2000  # intervals in x on which the law must be smooth
 
 
 class StrongResidual(Operator):
@@ -13,12 +20,27 @@ class StrongResidual(Operator):
 
     def __init__(self, problem: Problem, steep: float) -> None:
         super().__init__(problem)
-        self.steep = steep if problem.flux.viscosity else 0.0  # nothing bounds the slope of an inviscid shock
+        self.steep = steep if problem.flux.viscous else 0.0  # nothing bounds the slope of an inviscid shock
+        _refuse_jumps(problem)
+
+    def losses(self, network: StackedNetwork, law: Law, generator: torch.Generator) -> dict[str, Tensor]:
+        """A stated condition holds where the flux that it lets through is that of the network's own state."""
+        problem, flux, costs = self.problem, law.flux, []
+        for side, end in enumerate(problem.ends):
+            if end and not problem.domain.periodic:
+                t = torch.rand(END_POINTS, generator=generator, dtype=problem.like.dtype, device=problem.like.device)
+                at = torch.stack([0 * t + side, t], -1)
+                u, point = admitted(flux, network.state(network.stacks(at))), problem.domain.from_unit(at)
+                mismatch = (passing(flux, end, u, point, OUTWARD[side]) - flux.flux(u, point)) / problem.speed
+                if flux.viscous and not end.mirrors(flux):
+                    mismatch = end.ghost(flux, u, end.given(point[..., 1]), point, OUTWARD[side]) - u
+                costs.append(huber(mismatch / network.scale, 0.01).mean())
+        return {"boundary": END_WEIGHT * torch.stack(costs).sum()} if costs else {}
 
     def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:
         problem, flux, anchors = self.problem, law.flux, rows[:, :2]
         domain, scale = problem.domain, network.scale
-        viscous = network.active if flux.viscosity else min(law.viscous, network.active)
+        viscous = network.active if flux.viscous else min(law.viscous, network.active)
         jets = network.jets(anchors, [4] * viscous + [3] * (network.active - viscous))
         z, z_x, z_t = (torch.stack([jet[k] for jet in jets]) for k in range(3))
 
@@ -27,8 +49,7 @@ class StrongResidual(Operator):
             u = admitted(flux, u)
         by_u, by_x = flux.derivatives(u, point)
         f_x = (by_u * (z_x * (scale / domain.length))[..., None, :]).sum(-1) + by_x
-        source = flux.source(u, point)
-        residual = z_t / domain.duration + (f_x if source is None else f_x - source) / scale
+        residual = z_t / domain.duration + (f_x - forcing(flux, u, point, domain.length / CHECKED)) / scale
         if viscous:
             z_xx = torch.stack([jet[3] if len(jet) == 4 else torch.zeros_like(jet[0]) for jet in jets])
             gamma = flux.viscosity + problem.viscosity_unit * law.viscosity[: network.active, None, None]
@@ -36,3 +57,21 @@ class StrongResidual(Operator):
         if self.steep:
             residual = residual * (1 + (z_x.detach() / self.steep).square().sum(-1, keepdim=True)).rsqrt()
         return residual * problem.time_scale
+
+
+@torch.no_grad()
+def _refuse_jumps(problem: Problem) -> None:
+    """Where the flux or the floor jumps in x, the law has a part that no point can see."""
+    flux, x = problem.flux, torch.linspace(0, 1, CHECKED + 1).to(problem.like)
+    points = problem.domain.from_unit(torch.stack([x, 0 * x + 0.5], -1))
+    states = problem.seen_states[:: len(problem.seen_states) // 8 + 1, None].expand(-1, len(x), -1)
+    floor = floor_of(flux, points)
+    for values in (flux.flux(states, points), *([] if floor is None else [floor[None]])):
+        steps = values.diff(dim=1).abs()
+        sudden = steps > 0.02 * (values.amax(1, True) - values.amin(1, True)) + 1e-5 * values.abs().amax()
+        if sudden.any():
+            place = problem.domain.x[0] + problem.domain.length * int(sudden.any(-1).any(0).nonzero()[0, 0]) / CHECKED
+            raise InputError(
+                f"this law jumps near x = {problem.observations.frame.spell('x', place)}, which the strong residual "
+                "cannot see. Set residual.name=scheme."
+            )

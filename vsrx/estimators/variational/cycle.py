@@ -1,0 +1,124 @@
+"""4D-Var over a whole record: one overlapping stretch of time after another, so that memory stays flat."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vsrx.base.errors import TrainingError
+from vsrx.base.process import own_torch
+from vsrx.estimators.linear import Linear
+from vsrx.estimators.traces import Traces
+from vsrx.estimators.variational.controls import Controls, Parameters, pooled, resampled
+from vsrx.estimators.variational.cost import Stretch, over_starts
+from vsrx.estimators.variational.descent import Descent
+from vsrx.geometry.cells import centres, grid, grid_shape
+from vsrx.laws.flux import Flux
+from vsrx.problem.estimate import MOST_NODES, Estimate, Gridded
+from vsrx.problem.noise import noise_of
+from vsrx.problem.problem import Problem
+from vsrx.problem.workspace import Watcher
+
+LONGEST = 3.0  # crossings of the domain by the fastest wave, in one stretch
+KEPT = 0.75  # of a stretch. The rest is solved again with the next, which sees the readings that follow
+CELLS, WORK = 200, 280  # by default; and the most cells times crossings, to which the time is proportional
+REFINED = 1  # cells of the answer in each of the descent's
+UNRESOLVED = 0.01  # of a quantity's range: the error of any reading against a solution on cells
+
+
+@own_torch()
+def analyse(options: Any, problem: Problem, guide: Estimate | None, watch: Watcher) -> Estimate:
+    """`options` are those of the estimator."""
+    guess, domain = guide or Linear().fit(problem.levelled()), problem.domain
+    problem = problem.to(torch.empty(0))
+    flux, generator = problem.flux, torch.Generator().manual_seed(options.seed)
+    starts, traces = options.starts, Traces(problem, exact=True)
+    parameters = Parameters(flux, starts, problem.like, generator)
+
+    noise = problem.like.new_tensor([noise_of(problem.observations, name) for name in problem.quantities])
+    weights, readings = (
+        problem.known / noise.hypot(UNRESOLVED * problem.reading_swing),
+        problem.values.expand(starts, -1, -1),
+    )
+    if flux.learn:  # each start has its own draw of the noise, so that the parameters scatter as their errors do
+        readings = readings + noise * torch.randn(readings.shape, generator=generator)
+
+    def guessed(unit: Tensor) -> Tensor:
+        points = domain.from_unit(unit.double())
+        values = {
+            name: torch.tensor(v) for name, v in guess(points.numpy()).items() if name in flux.components + flux.levels
+        }
+        return guess.flux.admit(guess.flux.state(values, points)).float()
+
+    def first_guess(cells: int) -> Tensor:
+        x = centres(cells, problem.like)
+        return traces.cell_means(flux, cells) if traces.initial else guessed(torch.stack([x, 0 * x], -1))
+
+    crossings = problem.speed * domain.duration / domain.length
+    stretches = 1 + max(0, math.ceil((crossings / LONGEST - 1) / KEPT))
+    length = 1 / (1 + (stretches - 1) * KEPT)
+    cells = options.cells or min(CELLS, round(WORK / (crossings * length)))
+    record, first = Record(problem, REFINED * cells), cache(first_guess)
+    for number in range(stretches):
+        begin, kept = number * length * KEPT, 1 if number == stretches - 1 else KEPT
+        t = begin + length * centres(max(16, round(1.3 * cells * crossings * length)), problem.like)
+        free = [guessed(torch.stack([0 * t + side, t], -1)) for side, end in enumerate(traces.ends) if not end]
+        known = traces.complete if number else bool(traces.initial)
+        controls = Controls(problem, first, free, (starts, cells), options.variation, known, generator)
+        descent = Descent(Stretch(problem, traces, readings, weights, (begin, begin + length)), controls, parameters)
+        for share in descent.run(options.iterations):
+            watch({"progress": (number + share) / stretches})
+        states = descent.solve(REFINED * cells)
+        record.add(parameters, states, begin, length)
+        moment = kept * (states.shape[1] - 1)
+        first = cache(partial(pooled, states[:, int(moment)].lerp(states[:, math.ceil(moment)], moment % 1)))
+
+    values = {name: value.detach() for name, value in parameters().items()}
+    estimate = record.estimate(flux.with_values({name: v.double().mean(0) for name, v in values.items()}).plain())
+    estimate.learned = {name: {"draws": v.tolist(), "bounds": parameters.bounds[name]} for name, v in values.items()}
+    return estimate
+
+
+class Record:
+    """The starts' mean and spread on a grid, filled a stretch at a time."""
+
+    def __init__(self, problem: Problem, cells: int) -> None:
+        self.problem, dx = problem, problem.domain.length / cells
+        self.resolution = dx / problem.speed / 2, dx / 2
+        times, places = grid_shape(problem.domain, self.resolution, MOST_NODES)
+        self.t, self.x = torch.linspace(0, 1, times), torch.linspace(0, 1, places)
+        flux = problem.flux
+        self.means, self.spreads = flux.components + flux.levels, list(flux.quantities())
+        self.values = torch.empty(len(self.means) + len(self.spreads), times, places)
+
+    @torch.no_grad()
+    def add(self, parameters: Parameters, states: Tensor, begin: float, length: float) -> None:
+        """`states` are (starts, steps + 1, cells, components), from `begin` on."""
+        steps, domain = states.shape[1] - 1, self.problem.domain
+        if not (sound := states.isfinite().flatten(1).all(1)).sum() > 1:
+            raise TrainingError("4D-Var blew up. Check the flux's `speeds` and `admit`, and its parameters.")
+        points = domain.from_unit(
+            grid(torch.linspace(begin, begin + length, steps + 1), centres(states.shape[2], states))
+        )
+        read = over_starts(lambda flux, u: flux.read(flux.admit(u), points), self.problem.flux, parameters(), states)
+        cells = torch.stack(
+            [*(read[n][sound].mean(0) for n in self.means), *(read[n][sound].std(0) for n in self.spreads)], -1
+        )
+        rows = (self.t >= begin - 1e-6) & (self.t <= begin + length + 1e-6)
+        at = ((self.t[rows] - begin) / length * steps + 0.5) / (steps + 1)
+        if domain.periodic:
+            cells = resampled(
+                torch.cat([cells[:, -1:], cells, cells[:, :1]], 1),
+                (self.x * states.shape[2] + 1) / (states.shape[2] + 2),
+            )
+        else:
+            cells = resampled(cells, self.x)
+        self.values[:, rows] = resampled(cells.transpose(0, 1), at).permute(2, 1, 0)
+
+    def estimate(self, flux: Flux) -> Gridded:
+        names = [*self.means, *(f"{name} spread" for name in self.spreads)]
+        return Gridded(flux, self.problem.domain, names, self.values, self.resolution)

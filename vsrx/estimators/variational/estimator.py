@@ -1,0 +1,41 @@
+"""4D-Var as an estimator."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from vsrx.base import limits
+from vsrx.estimators.guided import Guided
+
+if TYPE_CHECKING:
+    from vsrx.problem.estimate import Estimate
+    from vsrx.problem.problem import Problem
+    from vsrx.problem.workspace import Watcher, Workspace
+
+
+class Variational(Guided):
+    """Strong-constraint 4D-Var: the solutions of the law that best fit the readings, from several starts.
+
+    It gives their mean and their spread. Its first guess is the guide, or else linear interpolation.
+    """
+
+    starts: Annotated[int, Field(ge=2, le=100)] = 12
+    """How many."""
+    cells: Annotated[int, Field(ge=16, le=limits.CELLS)] | None = None
+    """By default 200, or as few as 93 where waves cross the domain several times."""
+    iterations: NonNegativeInt = 240
+    """Steps of the descent in each stretch of time."""
+    variation: NonNegativeFloat = 10.0
+    """The cost of a jump over the whole range of the readings, in the start or at an end. A misfit of one standard
+    deviation costs a half."""
+    seed: int = 0
+
+    def fit(self, problem: Problem, watch: Watcher = lambda row: None) -> Estimate:
+        from vsrx.estimators.variational.cycle import analyse
+
+        return self.credited(analyse(self, problem, start := self.start(problem), watch), start)
+
+    def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
+        return self.fit(problem, workspace.watch)

@@ -1,0 +1,43 @@
+"""How noisy readings are, judged from the readings alone."""
+
+import numpy as np
+
+from vsrx.data.observations import Observations
+
+HALF_WIDTHS = (1, 2, 4, 8, 16)  # in readings
+CONFIDENCE = 1.5  # standard deviations
+NORMAL_MEDIAN = 0.6745  # of the size of a standard normal number
+
+
+def noise_along(*series: np.ndarray) -> float:
+    """The standard deviation of the noise on some runs of readings, from their third differences.
+
+    The median takes no notice of jumps or of smooth change, nor of rounding, which is therefore counted apart.
+    """
+    third = np.concatenate([np.diff(values, 3) for values in series])
+    if len(third) < 8:
+        return 0.0
+    levels = np.unique(np.concatenate(series))
+    gaps = np.diff(levels)
+    rounded = len(levels) > 8 and np.median(gaps) < 1.5 * np.quantile(gaps, 0.2) and (third == 0).mean() > 0.1
+    return float(max(np.median(abs(third)) / NORMAL_MEDIAN / np.sqrt(20), rounded and np.median(gaps) / np.sqrt(12)))
+
+
+def noise_of(observations: Observations, name: str) -> float:
+    """Along each fixed sensor in time, or else along each snapshot in space."""
+    rows = observations.rows.dropna(subset=name)
+    fixed = rows["sensor"] != ""
+    groups = rows[fixed].groupby("sensor")[name] if fixed.any() else rows.groupby("t")[name]
+    return noise_along(*(values.to_numpy() for _, values in groups if len(values) > 3), np.empty(0))
+
+
+def denoised(values: np.ndarray, noise: float) -> np.ndarray:
+    """The mean over the widest window about each reading that agrees with all narrower ones, so that jumps stay."""
+    sums, index = np.concatenate([[0], values.cumsum()]), np.arange(len(values))
+    best, low, high = values, values - CONFIDENCE * noise, values + CONFIDENCE * noise
+    for half in HALF_WIDTHS if noise else ():
+        reach = np.minimum(half, np.minimum(index, index[::-1]))
+        mean, error = (sums[index + reach + 1] - sums[index - reach]) / (2 * reach + 1), noise / np.sqrt(2 * reach + 1)
+        low, high = np.maximum(low, mean - CONFIDENCE * error), np.minimum(high, mean + CONFIDENCE * error)
+        best = np.where(low <= high, mean, best)
+    return best

@@ -1,0 +1,71 @@
+"""Whether a run's field keeps what its law says it should: what is stored is what came in, less what went out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from vsrx.geometry.cells import grid
+from vsrx.laws.boundaries import Open, passing
+from vsrx.laws.optional import forcing
+from vsrx.problem.problem import STILL, Problem
+from vsrx.runs.run import StoredRun
+
+TOLERANCE = 0.02  # of what the waves move
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Totals since the start, each (times, components) in SI units. Times that the run does not answer add nothing."""
+
+    t: np.ndarray
+    stored: np.ndarray
+    entered: np.ndarray  # at the left end
+    left: np.ndarray  # at the right
+    added: np.ndarray  # by sources, the floor and friction
+
+    @property
+    def brought(self) -> np.ndarray:
+        return self.entered - self.left + self.added
+
+
+def budget(run: StoredRun) -> Budget | None:
+    """None if the data do not determine the state."""
+    if not set(run.flux.components) <= set(run.quantities):
+        return None
+    (t, x), domain = run.axes(), run.domain
+    u = torch.tensor(np.stack([run.whole[name] for name in run.flux.components], -1)).double()
+    flux, points, dx = run.flux.on(u), grid(torch.tensor(t), torch.tensor(x)), x[1] - x[0]
+    missing = any("the boundary" in name for name in run.missing_plugins())
+    ends = [None, None] if missing else run.recipe.build_boundaries()[:: -1 if run.frame.falling else 1]
+    rates = []
+    for side, inner, outward in ((0, 1, -1), (-1, -2, 1)):
+        through = passing(flux, ends[side] or Open(), u[:, side], points[:, side], outward)
+        rates.append((through - flux.viscosity * outward * (u[:, side] - u[:, inner]) / dx) * (not domain.periodic))
+    middles = (u[:, 1:] + u[:, :-1]) / 2, (points[:, 1:] + points[:, :-1]) / 2
+    rates.append(forcing(flux, *middles, dx).sum(1) * dx)
+    steps = [middles[0].sum(1).diff(dim=0) * dx, *((rate[1:] + rate[:-1]) / 2 * (t[1] - t[0]) for rate in rates)]
+    answered = torch.stack(steps).isfinite().all(0)
+    return Budget(t, *(np.pad(step.where(answered, 0).cumsum(0).numpy(), ((1, 0), (0, 0))) for step in steps))
+
+
+def check(run: StoredRun, problem: Problem) -> tuple[dict[str, Any], list[str]]:
+    """Each component's totals and its greatest imbalance, as a share of what the waves move; and any warning."""
+    if (found := budget(run)) is None:
+        return {}, []
+    passed = [np.diff(total, axis=0) for total in (found.entered, found.left, found.added)]
+    moved = run.domain.length * problem.swing.maximum(STILL * problem.scale).numpy()
+    moved = moved + sum(abs(steps - np.median(steps, axis=0)).sum(0) for steps in passed) / 4  # on a long record
+    shares = abs(found.stored - found.brought).max(0) / moved
+    totals = {"in": found.entered, "out": found.left, "source": found.added, "stored": found.stored}
+    scores = {
+        name: {key: float(total[-1, k]) for key, total in totals.items()} | {"imbalance": float(shares[k])}
+        for k, name in enumerate(run.flux.components)
+    }
+    name = max(scores, key=lambda name: scores[name]["imbalance"])
+    warning = (
+        f"This run breaks its law: the total of {name} is out by up to {scores[name]['imbalance']:.0%} of what its "
+        "waves move. Do not rely on it. State the boundaries, check the flux and its sources, or train for longer."
+    )
+    return scores, [warning] * (scores[name]["imbalance"] > TOLERANCE)

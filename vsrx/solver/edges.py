@@ -1,0 +1,69 @@
+"""From cell means to the states on the two sides of each face."""
+
+import torch
+from torch import Tensor
+
+from vsrx.laws.optional import Layered
+
+
+def along_cells(*parts: Tensor) -> Tensor:
+    if parts[0].shape[-1] == 1:
+        return torch.cat(parts, -2)
+    # Joined with the components outermost in memory, where arithmetic on one component is contiguous.
+    return torch.cat([part.movedim(-1, 0) for part in parts], -1).movedim(0, -1)
+
+
+def half_slopes(jumps: Tensor, share: float) -> Tensor:
+    """The change from each cell's centre to its east face, by van Leer's limiter on the jumps at its two faces."""
+    behind, ahead = jumps[..., :-1, :], jumps[..., 1:, :]
+    slopes = (behind * ahead).relu() / (behind + ahead + 1e-30)
+    return slopes if share == 1 else share * slopes
+
+
+def layer_edges(
+    layer: Layered, padded: Tensor, floor: Tensor | None, share: float, periodic: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Each cell's west and east states, and its floor's rise from its centre to its east face.
+
+    The depth, the velocity and the surface are each linear in a cell, and the floor is what lies between. So a level
+    surface stays level, and thin water moves no faster than its neighbours.
+    """
+    plain = layer.intensive(padded)
+    jumps = plain[..., 1:, :] - plain[..., :-1, :]
+    slopes, rise = half_slopes(jumps, share), None
+    if floor is not None:
+        steps = floor.diff(dim=0)
+        steps = torch.cat(
+            [floor[:1] - floor[-1:], steps, floor[:1] - floor[-1:]] if periodic else [steps[:1], steps, steps[-1:]]
+        )
+        rise = half_slopes(jumps[..., :1] + steps, share) - slopes[..., :1]
+    return _extensive(plain[..., 1:-1, :] - slopes), _extensive(plain[..., 1:-1, :] + slopes), rise
+
+
+def hydrostatic(
+    layer: Layered, left: Tensor, right: Tensor, west: Tensor, east: Tensor, periodic: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The states on both sides of each face as they stand on the higher of its two floors, and the force of the floor
+    on each cell. `west` and `east` are each cell's floor at its faces.
+    """
+    step = west[..., :1, :] - east[..., -1:, :]
+    step = step if periodic else 0 * step
+    steps = torch.cat([step, west[..., 1:, :] - east[..., :-1, :], step], -2)
+    (on_left, lost_left), (on_right, lost_right) = (
+        _raised(layer, left, steps.relu()),
+        _raised(layer, right, (-steps).relu()),
+    )
+    within = layer.push(right[..., :-1, :], left[..., 1:, :], east - west)
+    at_east, at_west = layer.push(left, on_left, lost_left), layer.push(right, on_right, lost_right)
+    return on_left, on_right, within + at_east[..., 1:, :] - at_west[..., :-1, :]
+
+
+def _raised(layer: Layered, u: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+    plain = layer.intensive(u)
+    lost = step.minimum(plain[..., :1])
+    return _extensive(plain, plain[..., :1] - lost), lost
+
+
+def _extensive(plain: Tensor, depth: Tensor | None = None) -> Tensor:
+    depth = plain[..., :1] if depth is None else depth
+    return torch.cat([part.movedim(-1, 0) for part in (depth, depth * plain[..., 1:])]).movedim(0, -1)
