@@ -31,7 +31,7 @@ class Estimate:
         self.history: list[dict[str, Any]] = []
         self.events: list[dict[str, Any]] = []
         self.warnings: list[str] = []
-        self.learned: dict[str, dict[str, Any]] = {}  # by parameter: its `bounds`, and any `draws` of its value
+        self.learned: dict[str, dict[str, Any]] = {}  # by parameter: `bounds`; any `draws` of it, and their `bias`
         self.basis: dict[str, Estimate] = {}  # those that it builds on, by name; validation scores them beside it
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
@@ -72,7 +72,9 @@ class Pointwise(Estimate):
         given = {name: torch.tensor(v, dtype=torch.float64) for name, v in self.function(points).items()}
         own = physical(self.flux, given)
         where = torch.tensor(points)
-        return self.flux.read(self.flux.admit(self.flux.state(own, where)), where) | given | own
+        read = self.flux.read(self.flux.admit(self.flux.state(own, where)), where)
+        levelled = (self.flux.components[0], *self.flux.levels) if set(self.flux.levels) & set(own) else ()
+        return read | given | own | {name: read[name] for name in levelled}
 
 
 class Gridded(Pointwise):

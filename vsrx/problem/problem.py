@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -42,12 +43,12 @@ class Problem:
         values = torch.stack([torch.tensor(observations[name]) for name in self.quantities], -1)
         self.known, self.values = values.isfinite().double(), values.nan_to_num()  # (M, quantities)
         self.averaged, self.like = bool(self.spans.any()), self.points.new_empty(0)
-        self.flux = flux = flux.on(self.like)
 
         filled, where = values.where(values.isfinite(), values.nanmean(0)), domain.from_unit(self.points)
-        inferred = flux.state(dict(zip(self.quantities, filled.unbind(-1), strict=True)), where)
-        states = flux.admit(inferred)
-        if ((states - inferred).abs() > 0.25 * states.abs().amax(0)).any(-1).float().mean() > 0.2:
+        read = dict(zip(self.quantities, filled.unbind(-1), strict=True))
+        self.flux = flux = _admitting(flux, read, where).on(self.like)
+        states = flux.admit(flux.state(read, where))
+        if _share_outside(flux, read, where, 0.25) > 0.2:
             raise InputError(
                 f"many readings of {', '.join(self.quantities)} are far outside what the flux allows. "
                 "Check their units, and the flux's parameters."
@@ -105,6 +106,22 @@ class Problem:
         vars(other).update({name: v.to(like) for name, v in vars(self).items() if isinstance(v, Tensor)})
         other.flux = self.flux.on(like)
         return other
+
+
+def _share_outside(flux: Flux, read: dict[str, Tensor], where: Tensor, margin: float) -> float:
+    """Of the readings whose state is unphysical by more than a share of the largest."""
+    states = (flux := flux.on(where)).admit(inferred := flux.state(read, where))
+    return float(((states - inferred).abs() > margin * states.abs().amax(0)).any(-1).double().mean())
+
+
+def _admitting(flux: Flux, read: dict[str, Tensor], where: Tensor) -> Flux:
+    """The flux, with a learned parameter moved if its start rules out the readings, as too low a jam density does."""
+    tries, plain = [flux], flux.plain()
+    for name, factor in product(flux.learn, (1.5, 1 / 1.5, 2.5, 0.4, 3.9, 1 / 3.9)):
+        low, high = flux.interval(name)
+        if isinstance(value := getattr(plain, name), float) and low < factor * value < high:
+            tries.append(flux.with_values({name: factor * value}))
+    return min(tries, key=lambda one: max(_share_outside(one, read, where, 0.05), 0.02)) if flux.learn else flux
 
 
 def _range(values: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from vsrx.runs.run import StoredRun
 UNDETERMINED, AT_BOUND = "not determined by these data", "at a bound of its search"
 WIDEST = 0.3  # half-width, as a share of the value, of an interval that says anything
 NEAR = 0.005  # of the interval between the bounds
-UNRESOLVED = 0.015  # of a value: the standard error that solving on cells adds, which no draw shows
+UNRESOLVED = 0.015  # of a value: the least standard error from solving on cells, which no draw shows
 
 
 def parameter(run: StoredRun, name: str, start: Any, estimates: Sequence[Estimate]) -> dict[str, Any]:
@@ -28,7 +28,10 @@ def parameter(run: StoredRun, name: str, start: Any, estimates: Sequence[Estimat
     given, vague = {"value": values.mean(0)}, np.zeros(values.shape[1:], bool)
     if all("draws" in own for own in found):
         draws = np.concatenate([own["draws"] for own in found])
-        error = np.hypot(draws.std(0, ddof=1) * np.sqrt(1 + 1 / len(draws)), UNRESOLVED * given["value"])
+        bias = np.mean([own["bias"] for own in found], 0)
+        error = np.hypot(
+            draws.std(0, ddof=1) * np.sqrt(1 + 1 / len(draws)), np.hypot(UNRESOLVED * given["value"], bias)
+        )
         half = student.ppf(0.95, len(draws) - 1) * error
         given |= {"low": given["value"] - half, "high": given["value"] + half}
         vague = half > WIDEST * abs(given["value"])

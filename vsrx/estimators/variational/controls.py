@@ -92,14 +92,17 @@ class Parameters:
     """A flux's learned parameters, each as a share of its interval: in its logarithm, if it is positive."""
 
     def __init__(self, flux: Flux, starts: int, like: Tensor, generator: torch.Generator) -> None:
-        """The first start has the given values. The others spread evenly over the range that is searched."""
+        """They spread evenly over the range that is searched, and the first has the given values."""
         self.generator, self.bounds, self.shares = generator, {n: flux.interval(n, WIDER) for n in flux.learn}, {}
         for name in flux.learn:
             given = torch.as_tensor(getattr(flux, name)).to(like)
             ranks = torch.rand(starts, *given.shape, generator=generator).argsort(0).to(like)
             low, high = (self._share(name, like.new_tensor(end)) for end in flux.interval(name))
             shares = low + (high - low) * (ranks + 0.5) / starts
-            self.shares[name] = torch.cat([self._share(name, given)[None], shares[1:]]).requires_grad_()
+            self.shares[name] = torch.cat([self._share(name, given)[None], shares[1:]])
+
+    def keep(self, chosen: Tensor) -> None:
+        self.shares = {name: share[chosen].requires_grad_() for name, share in self.shares.items()}
 
     def __call__(self) -> dict[str, Tensor]:
         values = {}

@@ -17,6 +17,7 @@ from vsrx.problem.problem import Problem
 from vsrx.solver.solver import Solver
 
 OUTLIER = 1.5  # standard deviations, beyond which a misfit costs linearly
+RUNAWAY = 32  # times the readings' wave speed: a start that is faster is let blow up
 MOST_READINGS = 20_000  # in a stretch; more are thinned evenly, and each then counts for those left out
 
 
@@ -35,7 +36,20 @@ class Stretch:
         self.points, self.spans = problem.points[rows], problem.spans[rows] if problem.averaged else None
         self.readings, self.weights = readings[:, rows], weights[rows]
 
-    def steps(self, cells: int, speed: float, viscosity: float) -> int:
+    @torch.no_grad()
+    def fastest(self, values: dict[str, Tensor], states: Tensor) -> float:
+        """The largest wave speed in states (starts, ..., cells, components), under each start's parameters."""
+
+        def fastest(flux: Flux, u: Tensor) -> Tensor:
+            u, x = flux.admit(u), centres(u.shape[-2], u)
+            point = self.problem.domain.from_unit(torch.stack([x, 0 * x + self.begin], -1))
+            slow, fast = flux.speeds_between(u, u.roll(1, -2), point)
+            return fast.maximum(-slow).nan_to_num(0, 0, 0).max()
+
+        return min(float(over_starts(fastest, self.problem.flux, values, states).max()), RUNAWAY * self.problem.speed)
+
+    def steps(self, values: dict[str, Tensor], cells: int, speed: float) -> int:
+        viscosity = values["viscosity"].max().item() if "viscosity" in values else self.problem.flux.viscosity
         solver = Solver(self.problem.flux.with_values({"viscosity": viscosity}), self.problem.domain)
         return math.ceil(self.length * solver.domain.duration / solver.time_step(cells, speed))
 

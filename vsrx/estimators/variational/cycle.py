@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -25,8 +26,9 @@ from vsrx.problem.workspace import Watcher
 
 LONGEST = 3.0  # crossings of the domain by the fastest wave, in one stretch
 KEPT = 0.75  # of a stretch. The rest is solved again with the next, which sees the readings that follow
-CELLS, WORK = 200, 280  # by default; and the most cells times crossings, to which the time is proportional
-REFINED = 1  # cells of the answer in each of the descent's
+CELLS, WORK = 200, 330  # by default; and the most cells times crossings
+HASTY = 2.5  # how much too fast the waves of a learned flux's start are taken to be, at worst
+CANDIDATES, FORECASTS, FORECAST_CELLS = 256, 5, 48  # sets of parameters from which the starts are chosen
 UNRESOLVED = 0.01  # of a quantity's range: the error of any reading against a solution on cells
 
 
@@ -37,7 +39,7 @@ def analyse(options: Any, problem: Problem, guide: Estimate | None, watch: Watch
     problem = problem.to(torch.empty(0))
     flux, generator = problem.flux, torch.Generator().manual_seed(options.seed)
     starts, traces = options.starts, Traces(problem, exact=True)
-    parameters = Parameters(flux, starts, problem.like, generator)
+    parameters = Parameters(flux, CANDIDATES, problem.like, generator)
 
     noise = problem.like.new_tensor([noise_of(problem.observations, name) for name in problem.quantities])
     weights, readings = (
@@ -59,28 +61,73 @@ def analyse(options: Any, problem: Problem, guide: Estimate | None, watch: Watch
         return traces.cell_means(flux, cells) if traces.initial else guessed(torch.stack([x, 0 * x], -1))
 
     crossings = problem.speed * domain.duration / domain.length
-    stretches = 1 + max(0, math.ceil((crossings / LONGEST - 1) / KEPT))
+    if flux.learn:
+        parameters.keep(_forecast_errors(problem, traces, parameters, weights, guessed).argsort()[:starts])
+    stretches = 1 + max(0, math.ceil((crossings / (LONGEST * (HASTY if flux.learn else 1)) - 1) / KEPT))
     length = 1 / (1 + (stretches - 1) * KEPT)
-    cells = options.cells or min(CELLS, round(WORK / (crossings * length)))
-    record, first = Record(problem, REFINED * cells), cache(first_guess)
+    cells, work = options.cells or CELLS, math.inf if options.cells else WORK
+    record, first = Record(problem, cells), cache(first_guess)
+    draws = []
     for number in range(stretches):
         begin, kept = number * length * KEPT, 1 if number == stretches - 1 else KEPT
-        t = begin + length * centres(max(16, round(1.3 * cells * crossings * length)), problem.like)
+        t = begin + length * centres(max(cells // 2, round(1.3 * min(work, cells * crossings * length))), problem.like)
         free = [guessed(torch.stack([0 * t + side, t], -1)) for side, end in enumerate(traces.ends) if not end]
         known = traces.complete if number else bool(traces.initial)
         controls = Controls(problem, first, free, (starts, cells), options.variation, known, generator)
-        descent = Descent(Stretch(problem, traces, readings, weights, (begin, begin + length)), controls, parameters)
+        descent = Descent(
+            Stretch(problem, traces, readings, weights, (begin, begin + length)), controls, parameters, work
+        )
         for share in descent.run(options.iterations):
             watch({"progress": (number + share) / stretches})
-        states = descent.solve(REFINED * cells)
+        states = descent.solve(descent.cells() if controls.grids else cells)
+        draws.append(descent.found[-2:])
         record.add(parameters, states, begin, length)
         moment = kept * (states.shape[1] - 1)
         first = cache(partial(pooled, states[:, int(moment)].lerp(states[:, math.ceil(moment)], moment % 1)))
 
-    values = {name: value.detach() for name, value in parameters().items()}
-    estimate = record.estimate(flux.with_values({name: v.double().mean(0) for name, v in values.items()}).plain())
-    estimate.learned = {name: {"draws": v.tolist(), "bounds": parameters.bounds[name]} for name, v in values.items()}
+    coarse, values = (
+        {name: _combined(torch.stack([found[i][name] for found in draws])) for name in flux.learn} for i in (0, 1)
+    )
+    estimate = record.estimate(flux.with_values({name: v.mean(0) for name, v in values.items()}).plain())
+    estimate.learned = {
+        name: {
+            "draws": v.tolist(),
+            "bias": ((v - coarse[name]).mean(0).abs() / 2).tolist(),
+            "bounds": parameters.bounds[name],
+        }
+        for name, v in values.items()
+    }
     return estimate
+
+
+@torch.no_grad()
+def _forecast_errors(
+    problem: Problem, traces: Traces, parameters: Parameters, weights: Tensor, guessed: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """How badly each candidate carries the first guess forward to the readings that follow.
+
+    The descent alone can settle on wrong parameters, with a start and ends that make up for them. This cannot.
+    """
+    values, x, errors = parameters(), centres(FORECAST_CELLS, problem.like), torch.zeros(CANDIDATES)
+    length = min(1 / FORECASTS, problem.domain.length / problem.speed / problem.domain.duration)
+    for begin in torch.linspace(0, 1 - length, FORECASTS).tolist():
+        stretch = Stretch(problem, traces, problem.values[None], weights, (begin, begin + length))
+        u, t = guessed(torch.stack([x, 0 * x + begin], -1)), begin + length * x
+        free = [guessed(torch.stack([0 * t + side, t], -1)) for side, end in enumerate(traces.ends) if not end]
+        speed = 1.2 * stretch.fastest(values, u.expand(CANDIDATES, -1, -1)) + 1e-3 * problem.speed
+        steps = stretch.steps(values, FORECAST_CELLS, speed)
+        errors += over_starts(partial(_forecast_error, stretch, u, free, steps, speed), problem.flux, values)
+    return errors.nan_to_num(math.inf)
+
+
+def _forecast_error(stretch: Stretch, u: Tensor, free: list[Tensor], steps: int, speed: float, flux: Flux) -> Tensor:
+    return stretch.misfit(flux, stretch.states(flux, u, free, steps, 1, 1.5 * speed), stretch.readings[0])
+
+
+def _combined(draws: Tensor) -> Tensor:
+    """From (stretches, starts, ...), one draw for each start. A stretch counts by how well it pins the value down."""
+    weights = 1 / (draws.var(1, keepdim=True) + (1e-3 * draws.mean(1, keepdim=True)).square() + 1e-300)
+    return (weights * draws).sum(0) / weights.sum(0)
 
 
 class Record:

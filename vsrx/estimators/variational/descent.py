@@ -7,13 +7,13 @@ This is the vanishing viscosity of the stacked network, in another form.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from vsrx.estimators.variational.controls import Controls, Parameters
 from vsrx.estimators.variational.cost import Stretch, over_starts
-from vsrx.geometry.cells import centres
 from vsrx.laws.flux import Flux
 
 
@@ -27,32 +27,39 @@ class Stage:
 
 STAGES = (Stage(0.33, (0, 0)), Stage(0.33, (0, 1)), Stage(0.34, (1, 1)))
 # A smeared solution suits wrong parameters, so they are sought on coarse cells first and settled at second order.
-SEARCH = (Stage(0.2, (0, 0), 4, 0.06), Stage(0.2, (0, 1), 4, 0.03), Stage(0.3, (1, 1), 2, 0.01), Stage(0.3, (1, 1)))
-RATE, PARAMETER_RATE = 0.01, 0.02
+SEARCH = (Stage(0.3, (0, 1), 3, 0.02), Stage(0.35, (1, 1), 2, 0.01), Stage(0.35, (1, 1)))
+RATE, PARAMETER_RATE = 0.01, 0.012
 MARGIN = 1.2  # on a system's wave speeds as they were last seen. A scalar law keeps to the range of its data
+FEWEST_CELLS = 24
+SETTLED = 20  # iterations of a stage, before which the costs say nothing of the minima
 POOR = 1.15, 10  # a start whose cost is above the least times the one, plus the other, is in a worse minimum
 
 
 class Descent:
-    def __init__(self, stretch: Stretch, controls: Controls, parameters: Parameters) -> None:
+    def __init__(self, stretch: Stretch, controls: Controls, parameters: Parameters, work: float) -> None:
+        """`work` is the most cells times crossings of the domain, to which the time taken is proportional."""
+        self.work = work
         self.stretch, self.controls, self.parameters, self.problem = stretch, controls, parameters, stretch.problem
         self.shares = list(parameters.shares.values())
         self.seen = self.problem.seen_states[:: len(self.problem.seen_states) // 200 + 1]
         self.reached = 0.0  # the fastest wave of the last solve
+        self.found: list[dict[str, Tensor]] = []  # the parameters at the end of each stage
 
     def run(self, iterations: int) -> Iterator[float]:
         """Gives the share that is done after each iteration."""
         if not (unknowns := [*self.controls.grids, *self.shares]):
             return
-        groups = [{"params": self.controls.grids, "peak": RATE}, {"params": self.shares, "peak": PARAMETER_RATE}]
+        groups = [{"params": self.controls.grids}, {"params": self.shares}]
         adam, done = torch.optim.Adam(groups, betas=(0.9, 0.99), foreach=True), 0
         for stage in SEARCH if self.shares else STAGES:
             count, (first, last) = round(stage.share * iterations), stage.orders
+            cells = max(FEWEST_CELLS, self.cells() // stage.coarsening)
             for i in range(count):
-                for group in adam.param_groups:
-                    group["lr"] = group["peak"] * (1 + math.cos(math.pi * done / iterations)) / 2
+                # Each grid suits slightly other parameters, so those must be free to move again in each stage.
+                adam.param_groups[0]["lr"] = RATE * _falling(done / iterations)
+                adam.param_groups[1]["lr"] = PARAMETER_RATE / math.sqrt(1 + 8 * done / iterations) * _falling(i / count)
                 adam.zero_grad()
-                costs = self._costs(max(8, self.controls.cells // stage.coarsening), first + (last - first) * i / count)
+                costs = self._costs(cells, first + (last - first) * i / count)
                 costs.sum().backward()
                 for unknown in (unknown for unknown in unknowns if unknown.grad is not None):
                     unknown.grad.nan_to_num_(0, 0, 0)  # type: ignore[union-attr]
@@ -60,8 +67,18 @@ class Descent:
                 self.parameters.confine()
                 done += 1
                 yield min(1, done / iterations)
-            if count and stage.nudge:
+            self.found.append({name: value.detach().double() for name, value in self.parameters().items()})
+            if count >= SETTLED and stage.nudge:
                 self._replace_poor(costs.detach().nan_to_num(math.inf), adam, stage.nudge)
+
+    @torch.no_grad()
+    def cells(self) -> int:
+        """As many as the work allows at the present wave speeds."""
+        domain, (start, free, _) = self.problem.domain, self.controls(self.controls.cells)
+        crossings = (
+            self._steps(self.parameters(), start, free)[1] * self.stretch.length * domain.duration / domain.length
+        )
+        return max(min(FEWEST_CELLS, self.controls.cells), round(min(self.controls.cells, self.work / crossings)))
 
     @torch.no_grad()
     def solve(self, cells: int) -> Tensor:
@@ -69,9 +86,9 @@ class Descent:
         values, (start, free, _) = self.parameters(), self.controls(cells)
         for caution in (1, 2, 4):  # waves may turn out faster than the start and the ends show
             steps, speed = self._steps(values, start, free, caution)
-            solve = lambda flux, u, free: self.stretch.states(flux, u, free, steps, 1, 1.5 * speed)  # noqa: B023, E731
+            solve = partial(self.stretch.states, steps=steps, order=1, speed=1.5 * speed)
             states = over_starts(solve, self.problem.flux, values, start, free)
-            if states.isfinite().all() and self._fastest(values, states[:, :: steps // 50 + 1]) <= 1.1 * speed:
+            if states.isfinite().all() and self.stretch.fastest(values, states[:, :: steps // 50 + 1]) <= 1.1 * speed:
                 break
         return states
 
@@ -84,26 +101,15 @@ class Descent:
             return self.stretch.misfit(flux, states, readings), states[..., :: steps // 16 + 1, :, :].detach()
 
         misfits, states = over_starts(misfit, self.problem.flux, values, start, free, self.stretch.readings)
-        self.reached = min(self._fastest(values, states), 1.5 * speed)
+        self.reached = min(self.stretch.fastest(values, states), 1.5 * speed)
         return misfits + prior
 
     def _steps(self, values: dict[str, Tensor], u: Tensor, free: list[Tensor], caution: float = 1) -> tuple[int, float]:
         """How many the stretch needs, and the speed that they allow for."""
-        flux, seen = self.problem.flux, self.seen.expand(len(u), -1, -1)
-        fastest = max(*(self._fastest(values, states) for states in (u, seen, *free)), self.reached)
+        seen = self.seen.expand(len(u), -1, -1)
+        fastest = max(*(self.stretch.fastest(values, states) for states in (u, seen, *free)), self.reached)
         speed = caution * (MARGIN if u.shape[-1] > 1 else 1) * max(fastest, 1e-3 * self.problem.speed)
-        viscosity = values["viscosity"].max().item() if "viscosity" in values else flux.viscosity
-        return self.stretch.steps(u.shape[-2], speed, viscosity), speed
-
-    @torch.no_grad()
-    def _fastest(self, values: dict[str, Tensor], states: Tensor) -> float:
-        def fastest(flux: Flux, u: Tensor) -> Tensor:
-            u, x = flux.admit(u), centres(u.shape[-2], u)
-            point = self.problem.domain.from_unit(torch.stack([x, 0 * x + self.stretch.begin], -1))
-            slow, fast = flux.speeds_between(u, u.roll(1, -2), point)
-            return fast.maximum(-slow).nan_to_num(0, 0, 0).max()
-
-        return min(float(over_starts(fastest, self.problem.flux, values, states).max()), 16 * self.problem.speed)
+        return self.stretch.steps(values, u.shape[-2], speed), speed
 
     @torch.no_grad()
     def _replace_poor(self, costs: Tensor, adam: torch.optim.Optimizer, nudge: float) -> None:
@@ -115,3 +121,7 @@ class Descent:
             for values in (unknown, *(moment for moment in adam.state[unknown].values() if moment.ndim)):
                 values.copy_(values[source])
         self.parameters.nudge(poor, nudge)
+
+
+def _falling(share: float) -> float:
+    return (1 + math.cos(math.pi * share)) / 2

@@ -24,10 +24,10 @@ class Variational(Guided):
     starts: Annotated[int, Field(ge=2, le=100)] = 12
     """How many."""
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] | None = None
-    """By default 200, or as few as 93 where waves cross the domain several times."""
+    """By default 200, or fewer where waves cross the domain several times."""
     iterations: NonNegativeInt = 240
     """Steps of the descent in each stretch of time."""
-    variation: NonNegativeFloat = 10.0
+    variation: NonNegativeFloat = 16.0
     """The cost of a jump over the whole range of the readings, in the start or at an end. A misfit of one standard
     deviation costs a half."""
     seed: int = 0
