@@ -155,8 +155,12 @@ def test_an_unphysical_network_still_predicts_physical_states(name):
 
 def test_the_solver_is_batched_and_its_gradients_match_finite_differences():
     def solve(u, inflow, speed):
+        class Inflow(vsrx.Boundary):
+            def ghost(self, flux, inner, given, point, outward):
+                return inflow[..., None, :]
+
         flux = build("flux", {"name": "greenshields"}).with_values({"free_speed": speed})
-        return vsrx.Solver(flux, vsrx.Domain((0, 1), (0, 0.3))).solve(u, [0.1, 0.3], ends=[lambda t: inflow, None])
+        return vsrx.Solver(flux, vsrx.Domain((0, 1), (0, 0.3)), [Inflow(), vsrx.Open()]).solve(u, [0.1, 0.3])
 
     u = torch.rand(2, 6, 1, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     inputs = u, torch.tensor([[0.2], [0.4]], dtype=torch.float64), torch.tensor(1.0, dtype=torch.float64)

@@ -6,7 +6,7 @@ import torch._inductor.exc
 from torch.testing import assert_close
 
 import vsrx
-from vsrx.estimators.pinn.compiling import Compiled
+from vsrx.base.compiling import Compiled
 from vsrx.testing import tiny_loop, tiny_recipe
 from vsrx_causality import Causality
 from vsrx_primal_dual import PrimalDual

@@ -60,6 +60,18 @@ class Euler(vsrx.Flux):
         c = (self.gamma * p / u[..., 0]).sqrt()
         return (v - c)[..., None], (v + c)[..., None]
 
+    def numerical_flux(self, left: Tensor, right: Tensor, point: Tensor) -> Tensor:
+        """Toro's HLLC, which keeps a contact sharp."""
+        slow, fast = self.speeds_between(left, right, point)
+        (v, p), (w, q) = self._velocity_and_pressure(left), self._velocity_and_pressure(right)
+        into_left, into_right = left[..., 0] * (slow[..., 0] - v), right[..., 0] * (fast[..., 0] - w)
+        contact = (q - p + into_left * v - into_right * w) / (into_left - into_right)
+        pressure, ahead = p + into_left * (contact - v), (contact >= 0)[..., None]
+        u, wave = left.where(ahead, right), slow.clamp(max=0).where(ahead, fast.clamp(min=0))
+        outer, contact = self.flux(u, point), contact[..., None]
+        work = vsrx.join(0 * pressure, pressure, pressure * contact[..., 0])
+        return outer + wave * (contact * u - outer + work) / (wave - contact).where(wave != 0, 1)
+
     def _velocity_and_pressure(self, u: Tensor) -> tuple[Tensor, Tensor]:
         rho, m, energy = u.unbind(-1)
         v = m / rho

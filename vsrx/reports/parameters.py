@@ -9,13 +9,13 @@ from vsrx.problem.estimate import Estimate
 from vsrx.runs.run import StoredRun
 
 UNDETERMINED, AT_BOUND = "not determined by these data", "at a bound of its search"
-WIDEST = 0.3  # half-width, as a share of the value, of an interval that says anything
+WIDEST = 0.2  # half-width, as a share of the value, of an interval that determines it
 NEAR = 0.005  # of the interval between the bounds
-UNRESOLVED = 0.015  # of a value: the least standard error from solving on cells, which no draw shows
+UNRESOLVED = 0.025  # of a value: the least standard error from solving on cells, which no draw shows
 
 
 def parameter(run: StoredRun, name: str, start: Any, estimates: Sequence[Estimate]) -> dict[str, Any]:
-    """`value`, with `low` and `high` where the estimator gives draws. All are None, with a `note`, if it is unknown.
+    """`value`, with `low` and `high` where the estimator gives draws. If it is unknown, it is None with a `note`.
 
     For a vector each is a list, with None for an element that is unknown.
     """
@@ -40,7 +40,12 @@ def parameter(run: StoredRun, name: str, start: Any, estimates: Sequence[Estimat
         share = np.log(own / low) / np.log(high / low) if low > 0 else (own - low) / (high - low)
         bound = bound | (abs(share - 0.5) > 0.5 - NEAR)
     unknown, size = vague | bound, run.frame.si(unit)
-    known = {key: None if unknown.all() else np.ma.masked_where(unknown, v / size).tolist() for key, v in given.items()}
+    useless = bound | (given.get("low", 0) * given.get("high", 0) <= 0)  # a wide interval may still say something
+    hidden = {key: unknown if key == "value" else useless for key in given}
+    known = {
+        key: None if hidden[key].all() else np.ma.masked_where(hidden[key], v / size).tolist()
+        for key, v in given.items()
+    }
     return known | {"unit": unit} | ({"note": AT_BOUND if bound.any() else UNDETERMINED} if unknown.any() else {})
 
 
@@ -55,11 +60,10 @@ def warnings_of(parameters: dict[str, dict[str, Any]]) -> list[str]:
 
 def spelt(found: dict[str, Any]) -> str:
     """One parameter for a person."""
-    if found["value"] is None:
-        return str(found.get("note", UNDETERMINED))
 
     def numbers(values: Any) -> str:
         return ", ".join("?" if value is None else f"{value:.4g}" for value in np.ravel(np.array(values, object)))
 
     text = f"{numbers(found['value'])} {found['unit']}".strip()
-    return text + (f" (90% interval {numbers(found['low'])} to {numbers(found['high'])})" if "low" in found else "")
+    text = found.get("note", UNDETERMINED) if found["value"] is None else text
+    return text + (f" (90% interval {numbers(found['low'])} to {numbers(found['high'])})" if found.get("low") else "")

@@ -9,12 +9,14 @@ by side, and gradients reach the states, what is given at the ends, and the flux
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from vsrx.base import limits
+from vsrx.base.compiling import Compiled
 from vsrx.base.errors import InputError
 from vsrx.geometry.cells import centres, grid
 from vsrx.geometry.domain import Domain
@@ -34,6 +36,11 @@ def fastest_between(flux: Flux, u: Tensor, point: Tensor) -> float:
     return float(fast.maximum(-slow).max().detach())
 
 
+@cache
+def _compiled_step() -> Compiled:
+    return Compiled(Solver.step, dynamic=True)
+
+
 @dataclass(frozen=True)
 class Solver:
     """A law on a domain, with a condition at each end unless it is periodic."""
@@ -45,6 +52,10 @@ class Solver:
     speed_limit: Any = None  # in a system, a cell whose edges are faster or unphysical drops to first order
     compiled: Callable[..., Tensor] | None = None  # `Solver.step`, to call instead
 
+    def compile(self) -> Self:
+        """The same with its step compiled, which takes some seconds once for each law, and repays a fine solve."""
+        return replace(self, compiled=_compiled_step())
+
     def solve(self, u: Tensor, t: Sequence[float], x: Tensor | None = None) -> Tensor:
         """From cell means u at the domain's start, the states (..., len(t), len(x), components) at rising times.
 
@@ -53,6 +64,7 @@ class Solver:
         domain, cells, solver = self.domain, u.shape[-2], replace(self, flux=self.flux.on(u))
         floor, faces = solver.floor(u), solver._faces(u, u.new_zeros(1))[0]
         sampler = None if x is None else Sampler(solver.flux, domain, cells, x.to(u), floor)
+        u = along_cells(u)
         now, out, taken, later = domain.t[0], list[Tensor](), 0, faces.new_tensor([0, 1])
         while len(out) < len(t):
             # A jump in a system can set off waves faster than either side's, so its first steps are short.

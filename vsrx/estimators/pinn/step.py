@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vsrx.base.compiling import Compiled
 from vsrx.base.curricula import Batch
-from vsrx.estimators.pinn.compiling import Compiled
 from vsrx.estimators.pinn.loss import Loss, Terms
 from vsrx.estimators.pinn.settings import Train
 

@@ -92,7 +92,7 @@ def analyse(options: Any, problem: Problem, guide: Estimate | None, watch: Watch
     estimate.learned = {
         name: {
             "draws": v.tolist(),
-            "bias": ((v - coarse[name]).mean(0).abs() / 2).tolist(),
+            "bias": ((v - coarse[name]).mean(0).abs()).tolist(),
             "bounds": parameters.bounds[name],
         }
         for name, v in values.items()

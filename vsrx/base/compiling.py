@@ -18,8 +18,6 @@ class Compiled:
             try:
                 with torch._dynamo.config.patch(recompile_limit=VARIANTS):
                     return self.fast(*arguments)
-            except (
-                torch._dynamo.exc.ShortenTraceback
-            ):  # the base of every backend's failure: no C++ compiler, no Triton
+            except torch._dynamo.exc.ShortenTraceback:  # any backend's failure: no C++ compiler, no Triton
                 self.fast = None
         return self.plain(*arguments)
