@@ -37,7 +37,7 @@ def trial(seed: int) -> list[dict]:
 
 if __name__ == "__main__":
     rows = []
-    for seed in range(*map(int, sys.argv[1:] or (0, 20))):
+    for seed in range(*map(int, sys.argv[1:] or (40, 60))):
         rows += trial(seed)
         print(pd.DataFrame(rows[-2:]).drop(columns="unit").round(3).to_string(header=False, index=False), flush=True)
     table = pd.DataFrame(rows).astype({"value": float, "low": float, "high": float})

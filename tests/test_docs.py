@@ -20,7 +20,7 @@ def briefly(monkeypatch):
     """Every recipe trains for two steps, with the least validation and in this process."""
 
     def load(*arguments, **options):
-        recipe = loading.load_recipe(*arguments, **options)
+        recipe = loading.validated(*arguments, **options)
         changes = {
             "train": {"steps": 2, "points": 200, "compile": False},
             "validation": {"folds": min(recipe.validation.folds, 1)},
@@ -28,7 +28,7 @@ def briefly(monkeypatch):
         changes |= {"scenario.grid": [20, 20], "scenario.cells": 100} if recipe.scenario else {}
         return loading.load_recipe(recipe, changes)
 
-    monkeypatch.setattr(vsrx.recipe.case, "load_recipe", load)
+    monkeypatch.setattr(vsrx.recipe.case, "validated", load)
     monkeypatch.setattr("loky.cpu_count", lambda **_: 1)
 
 

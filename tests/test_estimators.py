@@ -72,10 +72,10 @@ def test_a_solve_takes_from_its_guide_what_sensors_do_not_give():
 
 
 def test_each_can_be_a_baseline_whatever_its_name():
-    add("4d-var", Level)
-    changes = {"validation": {"folds": 2, "baselines": [*PEERS, "4d-var"]}, "estimator": "linear"}
+    add("3d-var", Level)
+    changes = {"validation": {"folds": 2, "baselines": [*PEERS, "3d-var"]}, "estimator": "linear"}
     held = vsrx.train("road", set=[*SMALL_ROAD.items(), *changes.items()], report=False, workers=1).metrics["held_out"]
-    assert list(held["methods"]) == ["vsrx", *PEERS, "4d-var"] and list(held["candidates"]) == ["0/0"]
+    assert list(held["methods"]) == ["vsrx", *PEERS, "3d-var"] and list(held["candidates"]) == ["0/0"]
     assert held["methods"]["vsrx"] == held["methods"]["linear"] != held["methods"]["kriging"]
 
 

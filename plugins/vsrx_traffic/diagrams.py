@@ -100,3 +100,10 @@ class Concave(Diagram):
             w * peak / (1 - peak) * (1 / share.clamp(min=peak) - 1) for w, peak in zip(weights, self.PEAKS, strict=True)
         )
         return self.free_speed / weights.sum() * sum(parts)
+
+    def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        import torch
+
+        weights, share = torch.as_tensor(self.shape, dtype=u.dtype, device=u.device), u / self.jam_density
+        queued = sum(w / (1 - peak) * (share > peak) for w, peak in zip(weights, self.PEAKS, strict=True))
+        return (self.free_speed * (1 - queued / weights.sum()),) * 2

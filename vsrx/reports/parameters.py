@@ -9,7 +9,8 @@ from vsrx.problem.estimate import Estimate
 from vsrx.runs.run import StoredRun
 
 UNDETERMINED, AT_BOUND = "not determined by these data", "at a bound of its search"
-WIDEST = 0.2  # half-width, as a share of the value, of an interval that determines it
+SHARED = 1.5  # on the draws' scatter, since all share one prior. Measured on drawn roads, as benchmarks/ draws them
+WIDEST = 0.15  # half-width, as a share of the value, of an interval that determines it
 NEAR = 0.005  # of the interval between the bounds
 UNRESOLVED = 0.025  # of a value: the least standard error from solving on cells, which no draw shows
 
@@ -29,9 +30,7 @@ def parameter(run: StoredRun, name: str, start: Any, estimates: Sequence[Estimat
     if all("draws" in own for own in found):
         draws = np.concatenate([own["draws"] for own in found])
         bias = np.mean([own["bias"] for own in found], 0)
-        error = np.hypot(
-            draws.std(0, ddof=1) * np.sqrt(1 + 1 / len(draws)), np.hypot(UNRESOLVED * given["value"], bias)
-        )
+        error = np.hypot(SHARED * draws.std(0, ddof=1), np.hypot(UNRESOLVED * given["value"], bias))
         half = student.ppf(0.95, len(draws) - 1) * error
         given |= {"low": given["value"] - half, "high": given["value"] + half}
         vague = half > WIDEST * abs(given["value"])

@@ -96,7 +96,8 @@ class Solver:
         faces, floor = self._faces(u, starts + dt / 2), self.floor(u)
         later, middles = grid(dt, 0 * faces[0, :, 0]), starts[:, None] + dt[:, None] * steps * centres(steps, dt)
         pairs = zip(self.ends, supplied, strict=False)
-        given = [(end.given(middles) if own is None else own).split(1, -2) for end, own in pairs]
+        whole = (end.given(middles) if own is None else own for end, own in pairs)
+        given = [values.movedim(-2, 0).contiguous()[..., None, :].unbind() for values in whole]
         dt = dt[:, None, None]
         for k in range(steps):
             u = (self.compiled or Solver.step)(self, u, dt, faces, [values[k] for values in given], floor)

@@ -57,7 +57,9 @@ class Pinn(Guided):
         if not (workspace.folder / FILE).exists() and (start := self.start(problem)):
             Guide.of(start).save(workspace.folder)
         learned = {}
-        if problem.flux.learn and (self.parameters or ("network" if self.guide else "4d-var")) == "4d-var":
+        by_network = self.parameters == "network" or (self.guide and not self.parameters)
+        # A fit that has begun goes on as it began.
+        if (workspace.folder / IDENTIFIED).exists() if workspace.started else problem.flux.learn and not by_network:
             learned = self._identified(workspace, problem)
             values = {name: _plain(np.mean(found["draws"], 0)) for name, found in learned.items()}
             flux = problem.flux.plain().with_values(values | {"learn": ()})
