@@ -11,6 +11,7 @@ import torch
 
 import vsrx
 from vsrx.base.registry import registry
+from vsrx.reports.conservation import check
 from vsrx_fluids.shallow_water import ShallowWater
 
 BUMP = {"profile": "bump", "amplitude": 0.2, "centre": 10, "width": 2}
@@ -125,3 +126,12 @@ def test_a_networks_velocity_stays_physical_at_a_dry_front():
     changes = {"scenario.initial.depth.values": [1, 0], "domain.t": [0, 0.07], "train.steps": 60, "residual.cells": 100}
     velocity = vsrx.train("fluxes/dam-break", set=changes, report=False).field().velocity
     assert abs(velocity).max() <= 2 * 9.81**0.5 * 1.2
+
+
+def test_films_on_dry_land_raise_no_alarm_about_friction():
+    flux = {"name": "shallow-water", "bed": {"at": [0, 10], "values": [-1, 1]}, "manning": 0.03}
+    recipe = {"flux": flux, "domain": {"x": [0, 10], "t": [0, 2]}, "estimator": {"name": "finite-volume", "cells": 100}}
+    run = vsrx.train(recipe | {"scenario": {"initial": {"surface": 0, "velocity": 0}, "cells": 100}}, report=False)
+    dry = run.whole["depth"] == 0
+    run.whole["depth"][dry], run.whole["discharge"][dry] = 1e-5, 1e-3  # as a network leaves them
+    assert check(run, vsrx.load_problem(run.recipe))[1] == []

@@ -8,7 +8,7 @@ import torch
 
 from vsrx.geometry.cells import grid
 from vsrx.laws.boundaries import Open, passing
-from vsrx.laws.optional import forcing
+from vsrx.laws.optional import forcing, layered
 from vsrx.problem.problem import STILL, Problem
 from vsrx.runs.run import StoredRun
 
@@ -37,6 +37,9 @@ def budget(run: StoredRun) -> Budget | None:
     (t, x), domain = run.axes(), run.domain
     u = torch.tensor(np.stack([run.whole[name] for name in run.flux.components], -1)).double()
     flux, points, dx = run.flux.on(u), grid(torch.tensor(t), torch.tensor(x)), x[1] - x[0]
+    if layered(flux):  # with the velocity as it is reported, since friction would magnify that of a film
+        read = flux.read(u, points)
+        u = flux.state({name: read[name] for name in flux.primitives}, points)
     missing = any("the boundary" in name for name in run.missing_plugins())
     ends = [None, None] if missing else run.recipe.build_boundaries()[:: -1 if run.frame.falling else 1]
     rates = []

@@ -97,7 +97,9 @@ class Solver:
         later, middles = grid(dt, 0 * faces[0, :, 0]), starts[:, None] + dt[:, None] * steps * centres(steps, dt)
         pairs = zip(self.ends, supplied, strict=False)
         whole = (end.given(middles) if own is None else own for end, own in pairs)
-        given = [values.movedim(-2, 0).contiguous()[..., None, :].unbind() for values in whole]
+        given = [values.split(1, -2) for values in whole]
+        if self.compiled:  # views would differ in their strides, and so recompile
+            given = [tuple(part.clone(memory_format=torch.contiguous_format) for part in parts) for parts in given]
         dt = dt[:, None, None]
         for k in range(steps):
             u = (self.compiled or Solver.step)(self, u, dt, faces, [values[k] for values in given], floor)
