@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from vsrx.problem.workspace import Workspace
 
 IDENTIFIED = "parameters.safetensors"
+STARTS, ITERATIONS = 12, 240  # of that 4D-Var: an interval needs more of both than a field
 
 
 def _plain(values: np.ndarray) -> float | tuple[float, ...]:
@@ -74,7 +75,7 @@ class Pinn(Guided):
         if not (path := workspace.folder / IDENTIFIED).exists():
             train = self.training.train
             search = Variational(
-                seed=train.seed, guide=self.guide, iterations=min(Variational().iterations, train.steps)
+                seed=train.seed, guide=self.guide, iterations=min(ITERATIONS, train.steps), starts=STARTS
             )
             archive.save(path, {"learned": search.fit(problem).learned})
         return dict(archive.load(path)["learned"])

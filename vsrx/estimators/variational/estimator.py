@@ -21,11 +21,11 @@ class Variational(Guided):
     It gives their mean and their spread. Its first guess is the guide, or else linear interpolation.
     """
 
-    starts: Annotated[int, Field(ge=2, le=100)] = 12
+    starts: Annotated[int, Field(ge=2, le=100)] = 7
     """How many."""
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] | None = None
     """By default 200, or fewer where waves cross the domain several times."""
-    iterations: NonNegativeInt = 240
+    iterations: NonNegativeInt = 200
     """Steps of the descent in each stretch of time."""
     variation: NonNegativeFloat = 16.0
     """The cost of a jump over the whole range of the readings, in the start or at an end. A misfit of one standard
