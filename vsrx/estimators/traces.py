@@ -102,9 +102,7 @@ class Traces:
         points = self.problem.domain.from_unit(torch.stack([line.at, 0 * line.at], -1))
         values = dict(zip(line.names, line.values.unbind(-1), strict=True))
         read = flux.read(flux.admit(flux.state(values, points)), points)
-        levelled = Line(line.at, values | {name: read[name] for name in flux.levels})
-        levelled.exact = line.exact
-        return levelled
+        return Line(line.at, values | {name: read[name] for name in flux.levels})
 
     def _end(self, side: int) -> Boundary | None:
         line = self._line(0, side, self._incoming(side)) or self._estimated(0, side)

@@ -61,11 +61,10 @@ class Problem:
         # large it will grow.
         self.centre = (states.amax(0) + states.amin(0)) / 2
         self.scale = _or_else(_range(states).maximum(_range(flux.flux(states, where)) / self.speed), self.centre)
-        nudged = flux.admit(self.centre + torch.cat([self.scale.diag(), -self.scale.diag()]) / 4)
-        responses = flux.read(nudged, where[:1].expand(len(nudged), 2))
-        sizes = torch.stack([2 * _range(responses[name]) for name in self.quantities])
         self.ranges = _or_else(_range(filled), filled[0])  # of each quantity, as read
-        self.sizes = _or_else(_range(filled).maximum(sizes), filled[0])  # and as the state's range could make it
+        self.sizes = _or_else(
+            _range(filled).maximum(self._responses(self.scale)), filled[0]
+        )  # and as the state's range could make it
         # Over a floor, most of that range is the floor's. The swing is what waves change.
         changes = (
             _range(states)
@@ -78,13 +77,15 @@ class Problem:
             / self.speed
         )
         self.swing = (swing := changes.maximum(carried)).where(swing > 1e-6 * self.scale, STILL * self.scale)
-        nudged = flux.admit(self.centre + torch.cat([self.swing.diag(), -self.swing.diag()]) / 4)
-        responses = flux.read(nudged, where[:1].expand(len(nudged), 2))
-        self.reading_swing = _or_else(
-            torch.stack([2 * _range(responses[name]) for name in self.quantities]), self.sizes
-        )
+        self.reading_swing = _or_else(self._responses(self.swing), self.sizes)
         self.time_scale = min(domain.duration, domain.length / self.speed)  # in which z is expected to change
         self.viscosity_unit = self.speed * domain.length
+
+    def _responses(self, size: Tensor) -> Tensor:
+        """The range of each quantity that is read, over a range of the state of this size about its centre."""
+        nudged = self.flux.admit(self.centre + torch.cat([size.diag(), -size.diag()]) / 4)
+        read = self.flux.read(nudged, self.seen_at[:1].expand(len(nudged), 2))
+        return torch.stack([2 * _range(read[name]) for name in self.quantities])
 
     def levelled(self) -> Self:
         """A copy whose readings of a depth give its level too, which is the smoother between sensors."""
