@@ -75,8 +75,10 @@ class Stretch:
         steps, cells, pair = states.shape[-3] - 1, states.shape[-2], torch.arange(2)
         moment, place = ((points[:, 1] - self.begin) / self.length * steps).clamp(0, steps), points[:, 0] * cells - 0.5
         step, west = moment.long().clamp(max=steps - 1), place.floor().long()
+        if (bounded := not self.problem.domain.periodic) and flux.viscous:  # its slope goes on to the end
+            west = west.clamp(0, cells - 2)
         cell = west + pair[:, None]
-        cell = cell % cells if self.problem.domain.periodic else cell.clamp(0, cells - 1)
+        cell = cell.clamp(0, cells - 1) if bounded else cell % cells
         index = ((step + pair[:, None, None]) * cells + cell).flatten()
         around = states.flatten(-3, -2).index_select(-2, index).unflatten(-2, (4, -1))
         at = torch.stack([(cell + 0.5) / cells, points[:, 1].expand_as(cell)], -1).repeat(2, 1, 1)

@@ -21,13 +21,15 @@ from vsrx.laws.flux import Flux
 class Stage:
     share: float  # of the iterations
     orders: tuple[float, float]  # the share of the slopes at its start and at its end
-    coarsening: int = 1
+    fineness: float = 1  # on the cells
     nudge: float = 0.0  # of a parameter's interval, for a start that then replaces a poor one
 
 
 STAGES = (Stage(0.33, (0, 0)), Stage(0.33, (0, 1)), Stage(0.34, (1, 1)))
 # A smeared solution suits wrong parameters, so they are sought on coarse cells first and settled at second order.
-SEARCH = (Stage(0.3, (0, 1), 3, 0.02), Stage(0.35, (1, 1), 2, 0.01), Stage(0.35, (1, 1)))
+SEARCH = (Stage(0.3, (0, 1), 1 / 3, 0.02), Stage(0.35, (1, 1), 1 / 2, 0.01), Stage(0.35, (1, 1)))
+FINER = (Stage(0.15, (1, 1), 2), Stage(0.1, (1, 1), 4))
+MOVED = 0.04, 3  # of a parameter and of its scatter: a change with the cells above both calls for finer ones
 RATE, PARAMETER_RATE = 0.01, 0.012
 MARGIN = 1.2  # on a system's wave speeds as they were last seen. A scalar law keeps to the range of its data
 FEWEST_CELLS = 24
@@ -51,12 +53,15 @@ class Descent:
             return
         groups = [{"params": self.controls.grids}, {"params": self.shares}]
         adam, done = torch.optim.Adam(groups, betas=(0.9, 0.99), foreach=True), 0
-        for stage in SEARCH if self.shares else STAGES:
+        for stage in self._stages():
             count, (first, last) = round(stage.share * iterations), stage.orders
-            cells = max(FEWEST_CELLS, self.cells() // stage.coarsening)
+            cells = max(FEWEST_CELLS, int(self.cells() * stage.fineness))
+            for share in self.shares:  # the larger gradients on coarser cells would damp its steps
+                adam.state.pop(share, None)
             for i in range(count):
                 # Each grid suits slightly other parameters, so those must be free to move again in each stage.
-                adam.param_groups[0]["lr"] = RATE * _falling(done / iterations)
+                falling = _falling(i / count) / 4 if stage in FINER else _falling(done / iterations)
+                adam.param_groups[0]["lr"] = RATE * falling
                 adam.param_groups[1]["lr"] = PARAMETER_RATE / math.sqrt(1 + 8 * done / iterations) * _falling(i / count)
                 adam.zero_grad()
                 costs = self._costs(cells, first + (last - first) * i / count)
@@ -70,6 +75,14 @@ class Descent:
             self.found.append({name: value.detach().double() for name, value in self.parameters().items()})
             if count >= SETTLED and stage.nudge:
                 self._replace_poor(costs.detach().nan_to_num(math.inf), adam, stage.nudge)
+
+    def _stages(self) -> Iterator[Stage]:
+        yield from SEARCH if self.shares else STAGES
+        for stage in FINER:
+            coarse, fine = self.found[-2:]
+            limits = {n: (MOVED[0] * v.mean(0).abs()).maximum(MOVED[1] * v.std(0)) for n, v in fine.items()}
+            if any(((fine[n] - coarse[n]).mean(0).abs() > limit).any() for n, limit in limits.items()):
+                yield stage
 
     @torch.no_grad()
     def cells(self) -> int:
