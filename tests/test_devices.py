@@ -58,13 +58,14 @@ def test_a_step_never_waits_and_makes_its_tensors_on_the_training_device(tmp_pat
 
 
 @pytest.mark.parametrize("name", ["fluxes/dam-break", "fluxes/viscous-burgers", "fluxes/triangular"])
-def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_path, name):
+def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_path, name, monkeypatch):
     torch.compiler.reset()
     loop = started(tmp_path, name, {"name": "scheme", "cells": 128}, **{"train.steps": 12, "train.redraw": False})
     operator = loop.loss.operator
     loop.refresh()
     expected = operator.state["snapshots"]
-    operator.accelerate(lambda function: torch.compile(function, dynamic=True, backend="aot_eager"))
+    step, operator.compiled = torch.compile(vsrx.Solver.step, dynamic=True, backend="aot_eager"), True
+    monkeypatch.setattr("vsrx.solver.solver._compiled_step", lambda: step)
     loop.refresh()
     torch.testing.assert_close(operator.state["snapshots"], expected)
     with torch.compiler.set_stance("fail_on_recompile"):

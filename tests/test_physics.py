@@ -16,6 +16,7 @@ from vsrx.estimators.pinn.balance import _chances
 from vsrx.problem.workspace import Workspace
 from vsrx.recipe.case import simulation_of
 from vsrx.recipe.loading import shipped
+from vsrx.solver.solver import _compiled_burst
 from vsrx.testing import check_flux, tiny_loop, tiny_recipe
 
 STATES = {
@@ -284,3 +285,29 @@ def test_fine_cells_are_drawn_mostly_at_a_shock_and_never_not_at_all():
     chances = _chances((torch.arange(64) > 20).float()[None, :, None], 4)[0]
     assert torch.allclose(chances.sum(-1), torch.ones(4)) and chances.min() > 0.01
     assert chances[1, 3:7].sum() > 0.8 and torch.allclose(chances[3], torch.tensor(1 / 16))
+
+
+def test_the_waves_of_a_gas_are_its_eigenvectors():
+    gas, point = build("flux", {"name": "euler"}), torch.zeros(3, 2, dtype=torch.float64)
+    u, single = torch.tensor([[0.4, 0.3, 1.2]] * 3, dtype=torch.float64), torch.eye(3, dtype=torch.float64)
+    jumps, (slow, fast) = gas.jump(u, single), gas.speeds(u[0], point[0])
+    speeds = torch.stack([slow, (slow + fast) / 2, fast])
+    torch.testing.assert_close((gas.derivatives(u, point)[0] @ jumps[..., None])[..., 0], speeds * jumps)
+    torch.testing.assert_close(gas.waves(u, jumps), single)
+
+
+@pytest.mark.parametrize("begins", [0.013, 0.2, 0.41])
+def test_the_steps_shorten_as_soon_as_fast_waves_come_in(begins):
+    inflow = vsrx.Given(values={"u": {"breaks": [begins], "values": [0.5, 1]}})
+    solver = vsrx.Solver(build("flux", {"name": "burgers"}), vsrx.Domain((0, 1), (0, 1)), [inflow, vsrx.Open()])
+    x = (np.arange(400) + 0.5) / 400
+    u = solver.solve(torch.full((400, 1), 0.5, dtype=torch.float64), np.linspace(0, 1, 21).tolist())
+    assert u.max() < 1.001 and l1(u[-1, :, 0], np.where(x < 0.75 * (1 - begins), 1, 0.5)) < 0.003
+
+
+def test_the_compiled_loop_gives_the_same_states():
+    inflow, x = vsrx.Given(values={"u": {"breaks": [0.2], "values": [0.5, 1]}}), torch.linspace(0, 1, 60)[:, None]
+    solver = vsrx.Solver(build("flux", {"name": "burgers"}), vsrx.Domain((0, 1), (0, 1)), [inflow, vsrx.Open()])
+    with torch.no_grad():
+        torch.testing.assert_close(solver.compile().solve(x / 2, [0, 0.3, 1]), solver.solve(x / 2, [0, 0.3, 1]))
+    assert _compiled_burst().fast

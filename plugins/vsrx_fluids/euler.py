@@ -72,6 +72,21 @@ class Euler(vsrx.Flux):
         work = vsrx.join(0 * pressure, pressure, pressure * contact[..., 0])
         return outer + wave * (contact * u - outer + work) / (wave - contact).where(wave != 0, 1)
 
+    def waves(self, u: Tensor, jump: Tensor) -> Tensor:
+        """The changes of density across the sound wave that goes left, the contact, and the one that goes right."""
+        (rho, m, energy), (v, c) = jump.unbind(-1), self._velocity_and_sound(u)
+        sound, slip = (self.gamma - 1) * (energy - v * (m - v * rho / 2)) * (1 / c) ** 2, (m - v * rho) * (1 / c)
+        return vsrx.join((sound - slip) / 2, rho - sound, (sound + slip) / 2)
+
+    def jump(self, u: Tensor, waves: Tensor) -> Tensor:
+        (left, contact, right), (v, c) = waves.unbind(-1), self._velocity_and_sound(u)
+        rho, slip = left + contact + right, c * (right - left)
+        return vsrx.join(rho, v * rho + slip, v * (v * rho / 2 + slip) + c * c * (left + right) / (self.gamma - 1))
+
+    def _velocity_and_sound(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        v, p = self._velocity_and_pressure(u)
+        return v, (self.gamma * p / u[..., 0]).clamp(min=VACUUM).sqrt()
+
     def _velocity_and_pressure(self, u: Tensor) -> tuple[Tensor, Tensor]:
         rho, m, energy = u.unbind(-1)
         v = m / rho

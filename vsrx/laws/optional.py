@@ -41,6 +41,20 @@ def solves_exactly(flux: Flux) -> bool:
     return False
 
 
+class Decomposing(Protocol):
+    """A system that can split a small jump into its waves, which the solver then keeps sharper."""
+
+    def waves(self, u: Tensor, jump: Tensor) -> Tensor:
+        """The strength of each wave, (..., components), in a jump at the state u."""
+
+    def jump(self, u: Tensor, waves: Tensor) -> Tensor:
+        """The inverse."""
+
+
+def decomposing(flux: Flux) -> Decomposing | None:
+    return cast("Decomposing", flux) if hasattr(flux, "waves") and hasattr(flux, "jump") else None
+
+
 class Layered(Protocol):
     """A layer of fluid that may run dry, over a floor that slopes and drags. Its first component is its depth."""
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from vsrx.laws.optional import Layered
+from vsrx.laws.flux import Flux
+from vsrx.laws.optional import Layered, decomposing
 
 
 def along_cells(*parts: Tensor) -> Tensor:
@@ -18,6 +19,18 @@ def half_slopes(jumps: Tensor, share: float) -> Tensor:
     behind, ahead = jumps[..., :-1, :], jumps[..., 1:, :]
     slopes = (behind * ahead).relu() / (behind + ahead + 1e-30)
     return slopes if share == 1 else share * slopes
+
+
+def state_slopes(flux: Flux, u: Tensor, jumps: Tensor, share: float) -> Tensor:
+    """`half_slopes` of the components, or of each wave where the law can tell them apart.
+
+    A single wave bears the sharper monotonised central limiter, under which a mixture of them would ring.
+    """
+    if (law := decomposing(flux)) is None:
+        return half_slopes(jumps, share)
+    behind, ahead = law.waves(u, jumps[..., :-1, :]), law.waves(u, jumps[..., 1:, :])
+    least, most = behind.maximum(ahead).clamp(max=0), behind.minimum(ahead).clamp(min=0)
+    return law.jump(u, share * ((behind + ahead) / 4).clamp(least, most))
 
 
 def layer_edges(

@@ -1,12 +1,13 @@
 """The one finite-volume solver, behind scenarios, the scheme residual, 4D-Var and the finite-volume estimator.
 
-MUSCL-Hancock with van Leer's limiter: conservative, second order where the solution is smooth, and stable up to a
+MUSCL-Hancock with limited slopes: conservative, second order where the solution is smooth, and stable up to a
 Courant number of one. A layer over a floor has the hydrostatic reconstruction of Audusse and others, so that still
 water stays still, shores included. States are (..., cells, components), on equal cells. Leading axes are solved side
 by side, and gradients reach the states, what is given at the ends, and the flux's parameters.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -23,11 +24,12 @@ from vsrx.geometry.domain import Domain
 from vsrx.laws.boundaries import Boundary, Open
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import floor_of, layered
-from vsrx.solver.edges import along_cells, half_slopes, hydrostatic, layer_edges
+from vsrx.solver.edges import along_cells, hydrostatic, layer_edges, state_slopes
 from vsrx.solver.sampling import Sampler
 
 COURANT = 0.9
-LONGEST_BURST = 8  # steps between two looks at the wave speeds
+LONGEST_BURST = 64  # steps of one length
+MARGIN = 1.05  # by which the waves may speed up before the length is set again
 
 
 def fastest_between(flux: Flux, u: Tensor, point: Tensor) -> float:
@@ -41,6 +43,15 @@ def _compiled_step() -> Compiled:
     return Compiled(Solver.step, dynamic=True)
 
 
+@cache
+def _compiled_burst() -> Compiled:
+    """Its loop runs in C++, since a step on a few thousand cells takes less time than a call from Python.
+
+    Such a loop has no gradient.
+    """
+    return Compiled(Solver.burst, fixed_floats=True, dynamic=True, options={"cpp_wrapper": True})
+
+
 @dataclass(frozen=True)
 class Solver:
     """A law on a domain, with a condition at each end unless it is periodic."""
@@ -50,41 +61,79 @@ class Solver:
     ends: Sequence[Boundary] = (Open(), Open())
     second_order: float = True  # or a share of the slopes, between first order and second
     speed_limit: Any = None  # in a system, a cell whose edges are faster or unphysical drops to first order
-    compiled: Callable[..., Tensor] | None = None  # `Solver.step`, to call instead
+    compiled: bool = False
 
     def compile(self) -> Self:
-        """The same with its step compiled, which takes some seconds once for each law, and repays a fine solve."""
-        return replace(self, compiled=_compiled_step())
+        """The same, compiled. That takes some seconds for each law and domain, and repays a fine solve."""
+        return replace(self, compiled=True)
 
     def solve(self, u: Tensor, t: Sequence[float], x: Tensor | None = None) -> Tensor:
         """From cell means u at the domain's start, the states (..., len(t), len(x), components) at rising times.
 
         The places are by default the cells' centres. States are linear between those, and between time steps.
         """
-        domain, cells, solver = self.domain, u.shape[-2], replace(self, flux=self.flux.on(u))
-        floor, faces = solver.floor(u), solver._faces(u, u.new_zeros(1))[0]
-        sampler = None if x is None else Sampler(solver.flux, domain, cells, x.to(u), floor)
-        u = along_cells(u)
-        now, out, taken, later = domain.t[0], list[Tensor](), 0, faces.new_tensor([0, 1])
-        while len(out) < len(t):
-            # A jump in a system can set off waves faster than either side's, so its first steps are short.
-            speed = solver._fastest(u, now, faces) * (2 if u.shape[-1] > 1 and taken < 10 else 1.05)
-            if not math.isfinite(speed):
-                raise InputError(f"the solution blows up after {(now - domain.t[0]) / domain.duration:.0%} of its time")
-            dt = min(solver.time_step(cells, speed), domain.duration / 100)
-            limits.refuse_above(cells * domain.duration / dt, limits.CELL_UPDATES, "cell updates", "Use fewer cells.")
-            burst = min(1 + taken // 20, LONGEST_BURST)
-            middles = u.new_tensor([now + (k + 0.5) * dt for k in range(burst)])
-            given = [end.given(middles)[:, None] for end in solver.ends]
-            stepper, step = replace(solver, speed_limit=u.new_tensor(1.5 * speed)), u.new_tensor(dt)
-            for k in range(burst):
-                at = faces + later * middles[k]
-                after = (self.compiled or Solver.step)(stepper, u, step, at, [v[k] for v in given], floor)
-                while len(out) < len(t) and t[len(out)] <= now + dt:
-                    between = u.lerp(after, max(t[len(out)] - now, 0) / dt)
-                    out.append(solver._sample(sampler, between, t[len(out)], faces))
-                u, now, taken = after, now + dt, taken + 1
+        solver = replace(self, flux=self.flux.on(u))
+        floor, faces, out = solver.floor(u), solver._faces(u, u.new_zeros(1))[0], []
+        sampler = None if x is None else Sampler(solver.flux, self.domain, u.shape[-2], x.to(u), floor)
+        for moment, state in zip(t, solver._states(along_cells(u), t, faces, floor), strict=True):
+            out.append(solver._sample(sampler, state, moment, faces))
         return torch.stack(out, -3)
+
+    def _states(self, u: Tensor, t: Sequence[float], faces: Tensor, floor: Tensor | None) -> Iterator[Tensor]:
+        domain, cells, waiting = self.domain, u.shape[-2], deque(t)
+        # A jump in a system can set off waves faster than either side's, so its first steps are short.
+        begin, (length, caution) = domain.t[0], (2, 2) if u.shape[-1] > 1 else (LONGEST_BURST, 1)
+        while waiting:
+            speed = caution * self._fastest(u, begin, faces)
+            if not math.isfinite(speed):
+                share = (begin - domain.t[0]) / domain.duration
+                raise InputError(f"the solution blows up after {share:.0%} of its time")
+            dt = min(self.time_step(cells, speed), domain.duration / 100)
+            limits.refuse_above(cells * domain.duration / dt, limits.CELL_UPDATES, "cell updates", "Use fewer cells.")
+            middles = u.new_tensor([begin + (k + 0.5) * dt for k in range(LONGEST_BURST)])
+            given = [end.given(middles) for end in self.ends]
+            stepper, taken, wanted = replace(self, speed_limit=u.new_tensor(1.5 * speed)), 0, 0
+            burst = _compiled_burst() if self.compiled and not torch.is_grad_enabled() else Solver.burst
+            while waiting and taken == wanted < length:
+                wanted = min(max(math.ceil((waiting[0] - begin) / dt), taken + 1), length)
+                span, pace = torch.tensor([taken, wanted], device=u.device), u.new_tensor([dt, MARGIN * speed])
+                reached, earlier, later = burst(stepper, u, span, pace, faces, middles, given, floor)
+                if int(reached) > taken:
+                    taken, before, u = int(reached), earlier, later
+                while waiting and waiting[0] <= begin + taken * dt:
+                    yield u.lerp(before, min(taken - (waiting.popleft() - begin) / dt, 1))
+            begin, length, caution = begin + taken * dt, LONGEST_BURST, 1
+
+    def burst(
+        self,
+        u: Tensor,
+        span: Tensor,
+        pace: Tensor,
+        faces: Tensor,
+        middles: Tensor,
+        given: Sequence[Tensor],
+        floor: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The steps whose numbers are in `span`, until a wave is too fast. `pace` is their length and that speed.
+
+        Gives the number of the next step, and the states before and after the last.
+        """
+        later = torch.arange(2, device=u.device).to(u)
+
+        def unfinished(k: Tensor, before: Tensor, u: Tensor) -> Tensor:
+            slow, fast = self.flux.speeds(u, faces[1:] + later * middles[:1])
+            return (k < span[1]) & ((k == 0) | (fast.maximum(-slow).amax() <= pace[1]))
+
+        def advance(k: Tensor, before: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            after = self._step(u, pace[0], faces + later * middles[k[None]], [v[k[None]] for v in given], floor)
+            return k + 1, u.clone(), torch.empty_like(u).copy_(after)  # a compiled loop keeps its strides
+
+        state = span[0].clone(), u.clone(), u
+        if torch.compiler.is_compiling():
+            return torch.while_loop(unfinished, advance, state)
+        while unfinished(*state):
+            state = advance(*state)
+        return state
 
     def march(
         self, u: Tensor, starts: Tensor, dt: Tensor, steps: int, supplied: Sequence[Tensor | None] = (None, None)
@@ -102,7 +151,7 @@ class Solver:
             given = [tuple(part.clone(memory_format=torch.contiguous_format) for part in parts) for parts in given]
         dt = dt[:, None, None]
         for k in range(steps):
-            u = (self.compiled or Solver.step)(self, u, dt, faces, [values[k] for values in given], floor)
+            u = self._step(u, dt, faces, [values[k] for values in given], floor)
             faces = faces + later
             yield u
 
@@ -169,6 +218,10 @@ class Solver:
         slow, fast = self.flux.speeds(u, point)
         return (self.flux.admit(u) == u).all(-1, keepdim=True) & (fast.maximum(-slow) <= self.speed_limit)
 
+    def _step(self, *arguments: Any) -> Tensor:
+        alone = self.compiled and not torch.compiler.is_compiling()
+        return (_compiled_step() if alone else Solver.step)(self, *arguments)
+
     def _faces(self, u: Tensor, t: Tensor) -> Tensor:
         x = torch.linspace(0, 1, u.shape[-2] + 1, dtype=u.dtype, device=u.device)
         return grid(t, self.domain.x[0] + self.domain.length * x)
@@ -202,7 +255,7 @@ class Solver:
         if layer:
             west, east, rise = layer_edges(layer, padded, floor, self.second_order, self.domain.periodic)
         else:
-            slopes = half_slopes(self._jumps(padded), self.second_order)
+            slopes = state_slopes(flux, u, self._jumps(padded), self.second_order)
             west, east = u - slopes, u + slopes
         outflow = flux.flux(east, at_east) - flux.flux(west, at_west)
         if layer and rise is not None:

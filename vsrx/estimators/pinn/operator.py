@@ -1,6 +1,5 @@
 """A residual bound to a problem: it maps anchors to unreduced values."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,9 +45,7 @@ class Operator:
         self.problem = problem
         self.state: dict[str, Any] = {}  # tensors and JSON values, saved in checkpoints
         self.reading_weights = torch.ones_like(problem.spans)
-
-    def accelerate(self, compiled: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-        """Called once if the step is compiled. `compiled` does the same to a function that runs between steps."""
+        self.compiled = False  # whether the step is, so that work between steps is worth compiling too
 
     def refresh(
         self, network: StackedNetwork, law: Law, anchors: Tensor, progress: float, rng: np.random.Generator

@@ -7,9 +7,7 @@ Earlier stacks are held to window means of the field, as wide as their viscosity
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +20,7 @@ from vsrx.estimators.pinn.slabs import Slabs, last_stack
 from vsrx.estimators.traces import Traces
 from vsrx.geometry.cells import centres, grid
 from vsrx.problem.problem import Problem
-from vsrx.solver.solver import Solver, fastest_between
+from vsrx.solver.solver import fastest_between
 
 REACH = 0.4  # the share of the domain that the fastest wave crosses in a slab, at most
 MOST_SLICES = 16  # unless the recipe asks for more
@@ -47,7 +45,6 @@ class SchemeResidual(Operator):
         self.cells, self.blur, self.balance, self.traces = cells, blur, balance, Traces(problem)
         self.well_posed = self.traces.complete and not problem.flux.learn
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.well_posed else 0.3
-        self.step: Callable[..., Tensor] = Solver.step
         self.corner = WELL_POSED_CORNER if self.well_posed else None
         # The wider the gaps between sensors, the more there is to keep plain, and the less detail to carry back.
         places = np.unique([0, 1, *problem.points[~self.traces.used, 0].tolist()])
@@ -60,9 +57,6 @@ class SchemeResidual(Operator):
         self.slices = max(slices * (1 if self.well_posed else round(6 - 2 * sparsity)), min(wanted, MOST_SLICES))
         # On a long horizon the slabs cover only a part of it, and another part at each resampling.
         self.longest = REACH / crossings if wanted > self.slices else None
-
-    def accelerate(self, compiled: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-        self.step = compiled(self.step)
 
     @torch.no_grad()
     def refresh(
@@ -81,7 +75,7 @@ class SchemeResidual(Operator):
         u = slabs.safeguard(flux, u)
         if self.traces.initial:
             u[0] = self.traces.cell_means(flux, cells)
-        carried = slabs.carry(flux, u, outside, True, self.step)
+        carried = slabs.carry(flux, u, outside, True, self.compiled)
         snapshots = torch.stack([u, *(state for k, state in enumerate(carried, 1) if k % stride == 0)], 1)
         snapshots = (snapshots - network.centre) / network.scale
         stable = snapshots.abs().amax((1, 2, 3)) < 1e3  # false for NaN too

@@ -1,7 +1,7 @@
 """Carry time slices of the network through slabs of time with the finite-volume scheme."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -54,13 +54,13 @@ class Slabs:
         return u.where(solver.admissible(u, middle), flux.admit(self.problem.centre))
 
     def carry(
-        self, flux: Flux, u: Tensor, outside: Tensor, second_order: bool, step: Callable[..., Tensor] | None = None
+        self, flux: Flux, u: Tensor, outside: Tensor, second_order: bool, compiled: bool = False
     ) -> Iterator[Tensor]:
         """The states (slabs, cells, components) after each substep. `outside` is the network at the `ghost_points`."""
         domain, substeps = self.problem.domain, outside.shape[2]
         ends, supplied = self.traces.at_ends(flux, self.middles(substeps), self.safeguard(flux, outside).unbind())
         starts, dt = domain.t[0] + self.starts * domain.duration, self.spans * (domain.duration / substeps)
-        return Solver(flux, domain, ends, second_order, self.speed, step).march(u, starts, dt, substeps, supplied)
+        return Solver(flux, domain, ends, second_order, self.speed, compiled).march(u, starts, dt, substeps, supplied)
 
 
 def last_stack(network: StackedNetwork, *points: Tensor) -> list[Tensor]:

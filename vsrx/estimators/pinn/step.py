@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -59,7 +58,7 @@ class Step:
         if self.compiled:
             mode = "reduce-overhead" if self.on_gpu else None  # that is, as CUDA graphs
             self._physics, self._data = (Compiled(f, dynamic=False, mode=mode) for f in (loss.physics, loss.data))
-            loss.operator.accelerate(partial(Compiled, dynamic=True))
+            loss.operator.compiled = True
 
     def rows(self, anchors: Tensor) -> Tensor:
         """The anchors as the residual places them, worked out again only when they have changed."""
