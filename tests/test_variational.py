@@ -128,7 +128,7 @@ def test_a_viscosity_is_learned_on_cells_as_fine_as_it_needs(viscosity, start):
     t, x = (a.ravel() for a in np.meshgrid(np.linspace(0, 0.5, 60), np.linspace(0, 1, 60)))
     data = pd.DataFrame({"t": t, "x": x, "u": np.exp(-viscosity * 9**2 * t) * np.sin(9 * (x - t / 2))})
     recipe = {"flux": {"name": "advection", "velocity": 0.5, "viscosity": start, "learn": ["viscosity"]}}
-    recipe["estimator"] = {"name": "4d-var", "cells": 32, "iterations": 90, "starts": 3}
+    recipe["estimator"] = {"name": "4d-var", "cells": 48, "iterations": 90, "starts": 3}
     found = vsrx.train(recipe, data, report=False).metrics["parameters"]["viscosity"]
     assert found["value"] == pytest.approx(viscosity, rel=0.05) and found["low"] < viscosity < found["high"]
 

@@ -10,7 +10,7 @@ from vsrx.runs.run import StoredRun
 
 UNDETERMINED, AT_BOUND = "not determined by these data", "at a bound of its search"
 SHARED = 1.5  # on the draws' scatter, since all share one prior. Measured on drawn roads, as benchmarks/ draws them
-WIDEST = 0.15  # half-width, as a share of the value, of an interval that determines it
+WIDEST = 0.1  # half-width, as a share of the value, of an interval that determines it
 NEAR = 0.005  # of the interval between the bounds
 UNRESOLVED = 0.025  # of a value: the least standard error from solving on cells, which no draw shows
 
