@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import vsrx
+from vsrx.estimators.stretch import Stretch
 from vsrx.estimators.traces import Traces
-from vsrx.estimators.variational.cost import Stretch
+from vsrx.estimators.variational.cost import Fitted
 from vsrx.problem.noise import denoised, noise_along
 from vsrx.recipe.loading import shipped
 
@@ -44,7 +45,7 @@ def test_it_runs_on_every_shipped_law(recipe):
 
 def test_the_gradient_of_the_misfit_is_that_of_finite_differences():
     problem = vsrx.load_problem("fluxes/river", set=SPARSE | {"scenario.cells": 50})
-    stretch = Stretch(problem, Traces(problem, exact=True), problem.values[None], problem.known, (0, 0.3))
+    stretch = Fitted(problem, Traces(problem, exact=True), problem.values[None], problem.known, (0, 0.3))
     x = torch.linspace(0, 3, 12, dtype=torch.float64)
     u, ends = vsrx.join(1 + 0.1 * x.sin(), 1 + 0.1 * x)[None], torch.ones(1, 3, 2, dtype=torch.float64)
 

@@ -1,5 +1,6 @@
 """The library's entry points, apart from `study`."""
 
+import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,16 +16,18 @@ from vsrx.base.files import output, replacing, write
 from vsrx.base.process import own_torch
 from vsrx.data.grids import Truth, TruthLike, read_truth
 from vsrx.data.points import write_rows
+from vsrx.geometry.cells import grid_shape
 from vsrx.problem.problem import Problem
-from vsrx.problem.workspace import Watcher
-from vsrx.recipe.case import Sources, calibrated, load_case, pose, read, resolve, simulation_of
+from vsrx.problem.workspace import Watcher, Workspace, timed
+from vsrx.recipe.case import Case, Sources, calibrated, load_case, pose, read, resolve, simulation_of
 from vsrx.recipe.loading import Changes, RecipeLike, as_change, pairs
 from vsrx.reports import metrics, outputs
 from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv
+from vsrx.runs import reuse
 from vsrx.runs.folder import fresh_folder, is_unused
 from vsrx.runs.run import StoredRun
-from vsrx.runs.train import fitted, refuse_used
+from vsrx.runs.train import FIELD_NODES, fitted, refuse_used
 
 
 class Run(StoredRun):
@@ -46,6 +49,44 @@ class Run(StoredRun):
         with nullcontext(path) if own else output(path, "report", force) as target:
             outputs.write_report(self, outputs.sections_of(self), target)
         return path
+
+    @own_torch()
+    def infer(self, data: Sources, *, refine: bool = False, set: Changes = ()) -> xr.Dataset:
+        """The field of a new record from the same sensors, with no training and no folder. See `reconstruct`."""
+        case = reuse.new_case(self, data, set)
+        with tempfile.TemporaryDirectory() as scratch:
+            workspaces = (Workspace(Path(scratch, str(member))) for member in range(self.manifest.members))
+            answers = [reuse.answer(own, self.estimate(0, n), case, refine) for n, own in enumerate(workspaces)]
+        other = self.with_estimates(lambda _, member: answers[member])
+        other.domain, other.frame = case.domain, case.observations.frame.including(self.flux.quantities())
+        shape = grid_shape(case.domain, answers[0].resolution, FIELD_NODES)
+        other.manifest = self.manifest.model_copy(update={"windows": [case.domain.t], "grid": shape})
+        said = dict.fromkeys(text for answer in answers for text in (*answer.warnings, *answer.notes))
+        return other.field().assign_attrs(notes=" ".join(said))
+
+    @own_torch()
+    def reconstruct(
+        self,
+        data: Sources,
+        *,
+        out: str | Path | None = None,
+        refine: bool = False,
+        set: Changes = (),
+        truth: TruthLike | None = None,
+        report: bool = True,
+        watch: Watcher | None = None,
+    ) -> "Run":
+        """A run of its own for a new record from the same sensors, with no training.
+
+        The answer is blended with 4D-Var's if `refine`, and is 4D-Var's where the network's is in doubt.
+        """
+        case = reuse.new_case(self, data, set, truth)
+
+        def answer(workspace: Workspace, member: int) -> None:
+            workspace.save(timed(lambda: reuse.answer(workspace, self.estimate(0, member), case, refine)))
+
+        folder = Path(out) if out else fresh_folder(Path("runs"), self.folder.resolve().name)
+        return _presented(folder, case, report, watch, resume=False, workers=1, scheduler=None, instead=answer)
 
     def answer(self, table: Path, out: Path, stack: int | None = None, *, force: bool = False, **spelling: Any) -> int:
         """Write a CSV file with a row for each of a table's points, in flat memory, and return how many."""
@@ -76,7 +117,8 @@ def train(
     """Train a recipe (a path, a shipped name or a dictionary) on its own scenario, or on files and DataFrames.
 
     `plugins` are instances whose classes and options join the recipe, or replace its choice of their kind; `set` then
-    changes it by dotted key. `truth` only scores the result. `watch` is told of progress. `report` is the HTML page.
+    changes it by dotted key. `truth` only scores the result. `watch` is told of progress. `report` is the HTML page,
+    with the classical peer that it compares.
     """
     changes = [*map(as_change, plugins or ()), *pairs(set)]
     loaded, sources = resolve(recipe, data, changes + ([] if seed is None else [("train.seed", seed)]))
@@ -87,9 +129,13 @@ def train(
     case = load_case(loaded, sources, truth)
     name = Path(recipe).stem if isinstance(recipe, str | Path) else "run"
     folder = Path(out) if out else fresh_folder(Path("runs"), name)
+    return _presented(folder, case, report, watch, resume=resume, workers=workers, scheduler=scheduler, compared=report)
+
+
+def _presented(folder: Path, case: Case, report: bool, watch: Watcher | None, **options: Any) -> Run:
     if watch:
         watch({"folder": str(folder), "data": understood(case.observations)})
-    with fitted(folder, case, resume, workers, scheduler, watch) as (chosen, selection):
+    with fitted(folder, case, watch=watch, **options) as (chosen, selection):
         outputs.write_metrics(run := Run(folder), chosen, case.truth, selection)
         outputs.write_results(run, report)
     return Run(folder)

@@ -100,6 +100,24 @@ def train(
 
 
 @app.command()
+def reconstruct(
+    run: RunFolder,
+    data: Annotated[list[Path], Option(help="A sensor file or folder of the new record. Repeatable.")],
+    out: Annotated[Path | None, Option(help="The new run folder. [default: a new one under runs/]")] = None,
+    refine: Annotated[bool, Option("--refine", help="Blend the answer with 4D-Var's, as training does.")] = False,
+    changes: Annotated[list[str] | None, Option("--set", help="domain.t, or a key under data.")] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Answer a new record from the same sensors with a trained run, without training."""
+    from vsrx.cli.display import Progress, summary
+
+    trained = _open(run, plugin)
+    with Progress() as progress:
+        new = trained.reconstruct(data, out=out, refine=refine, set=_prepare(None, changes), watch=progress)
+    _say(summary(new))
+
+
+@app.command()
 def predict(
     run: RunFolder,
     points: Annotated[Path, Argument(help="A table with the columns t and x.")],

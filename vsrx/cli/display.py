@@ -36,6 +36,7 @@ class Progress:
         self.console = _console(stderr=True)
         self.live = Live(console=self.console, transient=True, refresh_per_second=2)
         self.folder: str | None = None
+        self.note = ""
         self.row: dict[str, Any] = {}
         self.since: tuple[float, float] | None = None  # when progress was first seen, and how much
         self.printed = time.monotonic()
@@ -53,6 +54,9 @@ class Progress:
             self.folder = event["folder"]
             show_sections([event["data"]], self.console)
             return
+        if (note := event.get("note")) and note != self.note:
+            self.note = note
+            self.console.print(note)
         now = time.monotonic()
         if event["label"] != self.row.get("label"):
             self.since, self.row = None, {}
@@ -80,7 +84,7 @@ class Progress:
 
 
 def summary(run: Run) -> str:
-    from vsrx.reports.metrics import held_out_sentences
+    from vsrx.reports.metrics import held_out_sentences, peer_sentence
     from vsrx.reports.parameters import spelt
 
     metrics, lines = run.metrics, list[str]()
@@ -94,6 +98,7 @@ def summary(run: Run) -> str:
     if not lines:
         misfits = ", ".join(f"{name} {score['rel_l2']:.2%}" for name, score in metrics["sensors"].items())
         lines.append(f"Misfit at the training sensors: {misfits}. The error between them is unknown.")
+    lines += [*metrics["notes"], *([peer_sentence(metrics)] if "peer" in metrics else [])]
     for name, learned in metrics["parameters"].items():
         if "low" in learned or not isinstance(learned["value"], list):
             lines.append(f"{name}: {spelt(learned)}")

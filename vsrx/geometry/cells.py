@@ -19,6 +19,19 @@ def grid(t: Tensor, x: Tensor) -> Tensor:
     return torch.stack(torch.broadcast_tensors(x, t[:, None]), -1)
 
 
+def resampled(values: Tensor, at: Tensor) -> Tensor:
+    """Values (..., n, components) at the centres of n equal parts of the unit interval, linear at other places."""
+    position = (at * values.shape[-2] - 0.5).clamp(0, values.shape[-2] - 1)
+    below = position.long().clamp(max=max(values.shape[-2] - 2, 0))
+    above, share = (below + 1).clamp(max=values.shape[-2] - 1), (position - below)[..., None]
+    return values[..., below, :].lerp(values[..., above, :], share)
+
+
+def pooled(values: Tensor, cells: int) -> Tensor:
+    """Values (..., n, components) as means over another number of cells."""
+    return torch.nn.functional.adaptive_avg_pool1d(values.mT, cells).mT
+
+
 def nodes(t: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Every place at each time in turn, as points (len(t) len(x), 2)."""
     return np.stack([np.tile(x, len(t)), t.repeat(len(x))], -1)

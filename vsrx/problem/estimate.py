@@ -1,14 +1,15 @@
 """Estimates: fields that answer points, and describe themselves for saving."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vsrx.base.errors import TrainingError
+from vsrx.base.errors import InputError, TrainingError
 from vsrx.base.process import own_torch
+from vsrx.data.observations import Observations
 from vsrx.geometry.cells import grid_shape, interpolate, nodes
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
@@ -16,6 +17,7 @@ from vsrx.laws.optional import Reconciling
 from vsrx.problem.measurement import Field
 
 MOST_NODES = 1_000_000  # of an estimate that is kept as a grid
+NORMAL_90 = 1.645  # standard deviations
 Resolution = tuple[float, float] | None  # steps in t and x that show an estimate's detail
 
 
@@ -23,6 +25,7 @@ class Estimate:
     """Only `at` must be written. The estimate is then saved as a grid."""
 
     estimator: ClassVar[str] = ""  # whose `restore` reads `describe`, if that is written too
+    banded = False  # whether its spreads are standard deviations of its error, and so give a band as they are
     stacks = 1  # answers, each of which refines the one before
 
     def __init__(self, flux: Flux, domain: Domain, resolution: Resolution = None) -> None:
@@ -31,6 +34,8 @@ class Estimate:
         self.history: list[dict[str, Any]] = []
         self.events: list[dict[str, Any]] = []
         self.warnings: list[str] = []
+        self.notes: list[str] = []  # sentences on what was decided
+        self.method, self.seconds = "", 0.0  # the name of what made it, if it is a peer, and how long that took
         self.learned: dict[str, dict[str, Any]] = {}  # by parameter: `bounds`; any `draws` of it, and their `bias`
         self.basis: dict[str, Estimate] = {}  # those that it builds on, by name; validation scores them beside it
 
@@ -53,9 +58,31 @@ class Estimate:
         grid = torch.tensor(np.stack([*values.values()])).view(-1, times, places)
         return Gridded(self.flux, self.domain, list(values), grid, self.resolution)
 
+    def reusable(self) -> "Reusable":
+        raise InputError(
+            "only a rehearsed network can answer a new record. Train one with --set estimator=rehearsal, or train "
+            "this recipe on the new record."
+        )
+
     def describe(self) -> dict[str, Any]:
         """As tensors and JSON values."""
         return {"names": self.gridded.names, "values": self.gridded.values, "resolution": self.resolution}
+
+
+class Reusable(Estimate):
+    """One that can answer another record from the same sensors."""
+
+    doubt = ""  # why it needs refining, if it does
+
+    def reusable(self) -> Self:
+        return self
+
+    def anew(self, observations: Observations, domain: Domain) -> Self:
+        raise NotImplementedError
+
+    def refine(self, workspace: Any, problem: Any) -> None:
+        """Improve it by slower means, given a `Workspace` and its `Problem`."""
+        raise NotImplementedError
 
 
 class Pointwise(Estimate):

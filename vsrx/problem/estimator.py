@@ -32,6 +32,10 @@ class Estimator(Component):
         """The estimate whose own `describe` gave this."""
         raise NotImplementedError
 
+    def peer(self, problem: Problem) -> Estimator | None:
+        """The strongest classical estimator for this problem, if a report should set the result beside it."""
+        return None
+
     def smooths(self) -> bool:
         """Whether it leaves unfitted, on purpose, scatter that no neighbouring sensor shares."""
         return False

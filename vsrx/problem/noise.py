@@ -1,6 +1,7 @@
 """How noisy readings are, judged from the readings alone."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from vsrx.data.observations import Observations
 
@@ -24,11 +25,19 @@ def noise_along(*series: np.ndarray) -> float:
 
 
 def noise_of(observations: Observations, name: str) -> float:
-    """Along each fixed sensor in time, or else along each snapshot in space."""
+    """Along each fixed sensor in time. With none, along each snapshot in space or each track, if that shows less."""
     rows = observations.rows.dropna(subset=name)
     fixed = rows["sensor"] != ""
     groups = rows[fixed].groupby("sensor")[name] if fixed.any() else rows.groupby("t")[name]
-    return noise_along(*(values.to_numpy() for _, values in groups if len(values) > 3), np.empty(0))
+    series = [values.to_numpy() for _, values in groups if len(values) > 3]
+    along = noise_along(*series, np.empty(0))
+    if fixed.any() or len(rows) < 8:
+        return along
+    points, values = rows[["x", "t"]].to_numpy(), rows[name].to_numpy()
+    points = points / (np.ptp(points, axis=0) + 1e-300)
+    neighbours = KDTree(points).query(points, [2])[1][:, 0]  # which, for a moving sensor, are its own next readings
+    tracked = float(np.median(abs(values - values[neighbours])) / NORMAL_MEDIAN / np.sqrt(2))
+    return min(along, tracked) if series else tracked
 
 
 def denoised(values: np.ndarray, noise: float) -> np.ndarray:

@@ -101,6 +101,10 @@ class Problem:
         other.quantities = other.observations.quantities
         return other
 
+    def under(self, flux: Flux) -> "Problem":
+        """The same readings under a flux whose parameters are now fixed."""
+        return Problem(flux.with_values({"learn": ()}), self.domain, self.observations, self.ends)
+
     def to(self, like: Tensor) -> Self:
         """A copy whose tensors have this dtype and device."""
         other = copy.copy(self)

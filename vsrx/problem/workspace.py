@@ -1,6 +1,8 @@
 """The folder of one fit."""
 
+import time
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,18 @@ from vsrx.base.errors import InputError
 from vsrx.base.registry import build, choice_of, registry
 from vsrx.geometry.domain import Domain
 from vsrx.problem.estimate import Estimate, Gridded
+from vsrx.problem.problem import Problem
 
 CHECKPOINT = "checkpoint.safetensors"
 Watcher = Callable[[Mapping[str, Any]], None]
+NOTES: dict[str, Any] = {"warnings": [], "learned": {}, "notes": [], "seconds": 0.0, "method": ""}  # of an estimate
+
+
+def timed(fit: Callable[[], Estimate]) -> Estimate:
+    """A fit that was resumed has taken at least as long as its history says."""
+    began, estimate = time.monotonic(), fit()
+    estimate.seconds = max([time.monotonic() - began, *(row["seconds"] for row in estimate.history[-1:])])
+    return estimate
 
 
 @dataclass(frozen=True)
@@ -28,15 +39,29 @@ class Workspace:
     def finished(self) -> bool:
         return self.started and self.load()["finished"]
 
+    @property
+    def peer(self) -> "Workspace":
+        """That of the classical estimate that this one is set beside."""
+        return Workspace(self.folder / "peer")
+
+    def fitted(self, estimator: Any, problem: Problem) -> Estimate:
+        """An `Estimator`'s estimate, which is made and saved unless that has been done."""
+        if self.finished:
+            return self.estimate()
+        estimate = timed(lambda: estimator.fit_in(self, problem))
+        estimate.method = choice_of(estimator)["name"]
+        self.save(estimate)
+        return estimate
+
     def save(self, estimate: Estimate, **state: Any) -> None:
         """Keep an estimate, with the tensors and JSON values from which its fit can go on. With none, it is final."""
         model = {"flux": choice_of(estimate.flux.plain()), "domain": asdict(estimate.domain)} | estimate.describe()
-        notes = {name: getattr(estimate, name) for name in ("estimator", "history", "events", "warnings", "learned")}
+        notes = {name: getattr(estimate, name) for name in ("estimator", "history", "events", *NOTES)}
         archive.save(self.folder / CHECKPOINT, {"finished": not state, "model": model} | notes | state)
 
     def load(self, device: Any = "cpu") -> dict[str, Any]:
         # Format 1 had none of these keys, since every fit was a PINN.
-        return {"estimator": "pinn", "warnings": [], "learned": {}} | archive.load(self.folder / CHECKPOINT, device)
+        return {"estimator": "pinn"} | deepcopy(NOTES) | archive.load(self.folder / CHECKPOINT, device)
 
     def estimate(self) -> Estimate:
         """The one that was saved last."""
@@ -53,5 +78,5 @@ class Workspace:
                 estimate = Gridded(flux, domain, model["names"], model["values"], model["resolution"])
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.folder / CHECKPOINT} is damaged: {error}") from None
-        estimate.warnings, estimate.learned = saved["warnings"], saved["learned"]
+        vars(estimate).update({name: saved[name] for name in NOTES})
         return estimate

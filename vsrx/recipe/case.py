@@ -18,6 +18,7 @@ from vsrx.data.readers import Screening
 from vsrx.data.settings import Data
 from vsrx.data.sheets import Source
 from vsrx.geometry.domain import Domain
+from vsrx.laws.flux import Flux
 from vsrx.laws.optional import Calibrating, Determining
 from vsrx.problem.problem import Problem
 from vsrx.recipe.loading import Changes, RecipeLike, merged, pairs, validated
@@ -113,6 +114,7 @@ def determined(recipe: Recipe, observations: Observations) -> list[str]:
     return sorted(flux.determined(observations) & {*names}, key=names.index) if isinstance(flux, Determining) else names
 
 
-def pose(recipe: Recipe, observations: Observations, domain: Domain) -> Problem:
-    ends = recipe.build_boundaries()
-    return Problem(build("flux", recipe.flux), domain, observations, ends[::-1] if observations.frame.falling else ends)
+def pose(recipe: Recipe, observations: Observations, domain: Domain, flux: Flux | None = None) -> Problem:
+    """Under the recipe's flux, or under one that has been fitted."""
+    ends, flux = recipe.build_boundaries(), flux or build("flux", recipe.flux)
+    return Problem(flux, domain, observations, ends[::-1] if observations.frame.falling else ends)

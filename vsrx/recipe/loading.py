@@ -13,6 +13,7 @@ from vsrx.base.registry import build, choice_of, registry
 from vsrx.base.validation import explained
 from vsrx.geometry.domain import Domain
 from vsrx.laws.profiles import profile_form, sampled
+from vsrx.recipe.formats import upgraded
 from vsrx.recipe.settings import MANY, OFFERED, ONE, Recipe
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Path
@@ -147,7 +148,8 @@ def _own(table: dict[str, Any], kind: str) -> dict[str, Any]:
 def _read(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in seen:
         raise InputError(f"{path} is its own base")
-    return _inherit(read_toml(path), path.parent, (*seen, path.resolve()))
+    raw = upgraded(read_toml(path)) if path.with_name("run.json").exists() else read_toml(path)  # a run folder's own
+    return _inherit(raw, path.parent, (*seen, path.resolve()))
 
 
 def _inherit(raw: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:

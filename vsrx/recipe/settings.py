@@ -24,6 +24,8 @@ class Validation(Settings):
     """Sets of changes, by dotted key, to choose among. The depth is chosen too."""
     baselines: list[str] = []
     """Estimators scored on the same held-out sensors."""
+    peer: bool = True
+    """Whether a run with a report also fits the strongest classical estimator, to set a network's result beside."""
 
 
 class Windows(Settings):
@@ -54,7 +56,7 @@ class Recipe(Training):
 
     flux: Choice
     """`name` and options."""
-    estimator: Choice = {"name": "pinn"}
+    estimator: Choice = {"name": "auto"}
     """`name` and options: the method that turns the readings into a field."""
     guide: Choice | None = None
     """Another estimator, whose field that one starts from."""

@@ -1,5 +1,6 @@
 """The numbers that describe a run, in the user's units. The loss is not among them: it is no measure of error."""
 
+from collections.abc import Iterable
 from itertools import starmap
 from typing import Any
 
@@ -10,13 +11,15 @@ from vsrx.problem.estimate import Estimate
 from vsrx.problem.measurement import readings_of
 from vsrx.problem.noise import noise_of
 from vsrx.problem.problem import Problem
-from vsrx.recipe.case import calibrated, pose
+from vsrx.problem.workspace import NOTES
+from vsrx.recipe.case import pose
 from vsrx.recipe.settings import Recipe
 from vsrx.reports import conservation, parameters
 from vsrx.runs.run import StoredRun
 from vsrx.runs.validation import Selection
 
 SLIGHT = 0.005  # of a quantity's size: a misfit below this is never a fault
+COMPARED = 400  # times, and places, at which a field is compared with its peer's
 MOST_READINGS = 200_000  # checked against the field; more are thinned evenly
 
 
@@ -53,7 +56,8 @@ def against(run: StoredRun, truth: Truth) -> dict[str, Any]:
 def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Selection | None) -> dict[str, Any]:
     readings = run.observations
     readings = readings.where(np.arange(len(readings)) % (len(readings) // MOST_READINGS + 1) == 0)
-    problem, smoothed = pose(calibrated(chosen, readings), readings, run.domain), chosen.build_estimator().smooths()
+    fitted = run.flux.plain().with_values({"learn": ()})
+    problem, smoothed = pose(chosen, readings, run.domain, fitted), chosen.build_estimator().smooths()
     sensors, misses = _at_sensors(run, problem, smoothed)
     balances, breaks = conservation.check(run, problem)
     ends = run.history.groupby(["window", "member"]).last() if len(run.history) else None
@@ -65,11 +69,15 @@ def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Se
     metrics = {
         "steps": 0 if ends is None else int(ends["step"].sum()),
         "training_seconds": 0.0 if ends is None else round(float(ends["seconds"].sum()), 2),
+        "seconds": _seconds(estimates),
         "sensors": sensors,
         "conservation": balances,
         "parameters": learned,
         "warnings": warnings,
+        "notes": list(dict.fromkeys(note for estimate in estimates for note in estimate.notes)),
     }
+    if run.peer:
+        metrics["peer"] = _beside_peer(run, run.peer, problem, truth)
     if truth:
         metrics["truth"] = against(run, truth)
     if selection:
@@ -82,8 +90,36 @@ def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Se
 def _without_field(estimate: Estimate) -> Estimate:
     """Its flux and its notes, so that those of all the fits can be held at once."""
     notes = Estimate(estimate.flux, estimate.domain)
-    notes.learned, notes.warnings = estimate.learned, estimate.warnings
+    vars(notes).update({name: getattr(estimate, name) for name in NOTES})
     return notes
+
+
+def _seconds(estimates: Iterable[Estimate]) -> float:
+    """Of all the fits, added up."""
+    return round(sum(estimate.seconds for estimate in estimates), 2)
+
+
+def _beside_peer(run: StoredRun, peer: StoredRun, problem: Problem, truth: Truth | None) -> dict[str, Any]:
+    t, x = (axis[:: len(axis) // COMPARED + 1] for axis in run.axes())
+    own, other = run.grid(t, x), peer.grid(t, x)
+    return {
+        "name": peer.estimate(0, 0).method,
+        "seconds": _seconds(starmap(peer.estimate, peer.fits)),
+        "sensors": _at_sensors(peer, problem, False)[0],
+        "apart": {name: errors(own[name], other[name], run.frame.factor(name)) for name in run.quantities},
+    } | ({"truth": against(peer, truth)} if truth else {})
+
+
+def peer_sentence(metrics: dict[str, Any]) -> str:
+    """How the result stands beside the strongest classical estimator's, said plainly."""
+    peer, name = metrics["peer"], next(iter(metrics.get("truth") or metrics["sensors"]))
+    if "truth" in peer:
+        own, other = (scores["truth"][name]["rel_l2"] for scores in (metrics, peer))
+        result = f"has an L2 error of {other:.2%} in {name}: this run is {_beside(own, other, 'it')}"
+    else:
+        result = f"differs from this run by {peer['apart'][name]['rel_l2']:.2%} in {name}"
+    times = f"It took {peer['seconds']:.3g} s, and this run's fits {metrics['seconds']:.3g} s in all."
+    return f"On the same readings, {peer['name']} {result}. {times}"
 
 
 def _at_sensors(run: StoredRun, problem: Problem, smoothed: bool) -> tuple[dict[str, Any], list[str]]:

@@ -120,6 +120,13 @@ def _accuracy(run: StoredRun) -> Iterator[Section]:
     if "truth" in found:
         table = pd.DataFrame([{"quantity": run.frame.header(name)} | score for name, score in found["truth"].items()])
         yield Section("Error against the truth", "The truth took no part in training.", {"truth": table})
+    text, tables = "\n".join(found.get("notes", ())), {}
+    if peer := found.get("peer"):
+        both, against = {"this run": found, peer["name"]: peer}, "truth" if "truth" in peer else "sensors"
+        table = _scores(run, {name: own[against] for name, own in both.items()}, f"method, against the {against}")
+        text += f"\n{metrics.peer_sentence(found)}"
+        tables = {"peer": table.assign(seconds=[own["seconds"] for own in both.values()])}
+    yield from [Section("Method", text.strip(), tables)] * bool(text)
     if held := found.get("held_out"):
         text = " ".join([*metrics.held_out_sentences(found), "The same readings set the width of the 90% band."])
         if (choices := len(held["candidates"])) > 1:

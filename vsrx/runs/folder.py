@@ -15,6 +15,7 @@ from vsrx.base.files import DRAFT, write
 from vsrx.base.frame import Frame
 from vsrx.data.observations import Account
 from vsrx.geometry.domain import Domain
+from vsrx.recipe.formats import upgraded
 
 FORMAT = 2
 MANIFEST, LOCK, OBSERVATIONS = "run.json", ".lock", "observations.parquet"
@@ -58,8 +59,8 @@ def read_manifest(folder: Path) -> Manifest:
         raw = json.loads(path.read_bytes())
         if raw["format"] > FORMAT:
             raise InputError(f"{folder} has format {raw['format']}, and this vsrx reads up to {FORMAT}. Upgrade vsrx.")
-        return Manifest(**raw)
-    except (ValueError, KeyError, TypeError) as error:
+        return Manifest(**raw | {"recipe": upgraded(raw["recipe"])})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from None
 
 

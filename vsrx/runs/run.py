@@ -1,10 +1,10 @@
 """A run folder, opened. It holds only data, so opening a stranger's runs no code from it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -97,6 +97,23 @@ class StoredRun:
     @property
     def stacks(self) -> int:
         return self.estimate(0, 0).stacks
+
+    @cached_property
+    def peer(self) -> Self | None:
+        """The classical estimate that the run is set beside, as a run with one member and no band."""
+        windows = range(len(self.manifest.windows))
+        if not all(Workspace(fit_folder(self.folder, window, 0)).peer.started for window in windows):
+            return None
+        other = self.with_estimates(lambda window, _: Workspace(fit_folder(self.folder, window, 0)).peer.estimate())
+        other.manifest = self.manifest.model_copy(update={"members": 1, "bands": {}})
+        other.fits = [(window, 0) for window in windows]
+        return other
+
+    def with_estimates(self, estimate: Callable[[int, int], Estimate]) -> Self:
+        """The same run, answering from other estimates by window and member."""
+        other = type(self)(self.folder)
+        other.estimate = lru_cache(2 * self.manifest.members)(estimate)
+        return other
 
     def predict(self, where: pd.DataFrame | str | Path, stack: int | None = None) -> xr.Dataset:
         """Every quantity at the rows of a table with columns t and x, along the dimension `point`."""

@@ -1,6 +1,6 @@
 """Fill a run folder: validate, choose, and fit each window's members."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -10,19 +10,30 @@ import pandas as pd
 import tomli_w
 
 from vsrx.base import limits
-from vsrx.base.errors import InputError
+from vsrx.base.errors import InputError, TrainingError
 from vsrx.base.files import write
 from vsrx.base.registry import build, registry
 from vsrx.data.observations import Observations
 from vsrx.geometry.cells import grid_shape
 from vsrx.geometry.domain import Domain
-from vsrx.problem.workspace import Watcher, Workspace
+from vsrx.problem.estimate import NORMAL_90
+from vsrx.problem.workspace import Watcher, Workspace, timed
 from vsrx.recipe.case import Case, calibrated, determined, pose
 from vsrx.recipe.loading import candidates, members
 from vsrx.recipe.settings import Recipe
 from vsrx.runs import plan, validation
 from vsrx.runs.executor import Executor
-from vsrx.runs.folder import MANIFEST, OBSERVATIONS, Manifest, differences, fit_folder, is_unused, locked, read_manifest
+from vsrx.runs.folder import (
+    MANIFEST,
+    OBSERVATIONS,
+    Band,
+    Manifest,
+    differences,
+    fit_folder,
+    is_unused,
+    locked,
+    read_manifest,
+)
 from vsrx.runs.jobs import Job
 
 FIELD_NODES = 4_000_000
@@ -30,9 +41,19 @@ FIELD_NODES = 4_000_000
 
 @contextmanager
 def fitted(
-    folder: Path, case: Case, resume: bool, workers: int | None, scheduler: str | None, watch: Watcher | None
+    folder: Path,
+    case: Case,
+    resume: bool,
+    workers: int | None,
+    scheduler: str | None,
+    watch: Watcher | None,
+    compared: bool = False,
+    instead: Callable[[Workspace, int], None] | None = None,
 ) -> Iterator[tuple[Recipe, validation.Selection | None]]:
-    """Gives the chosen recipe once it is fitted. The run is finished when the caller has written what presents it."""
+    """Gives the chosen recipe once it is fitted. The run is finished when the caller has written what presents it.
+
+    With `compared`, each window's classical peer is fitted too. `instead` fills a member's workspace without a fit.
+    """
     observations, domain, options = case.observations, case.domain, candidates(case.recipe)
     windows = plan.windows(observations, domain, case.recipe.windows)
     manifest = _manifest(case, case.recipe, windows)
@@ -59,20 +80,33 @@ def fitted(
             for window, span in enumerate(windows):
                 part = observations if len(windows) == 1 else observations.between(*span)
                 for member in range(manifest.members):
-                    arguments = final.member(member), part, replace(domain, t=span)
-                    jobs.append(Job(_fit, arguments, fit_folder(folder, window, member)))
+                    peer = compared and chosen.validation.peer and not member
+                    arguments = (member,) if instead else (final.member(member), part, replace(domain, t=span), peer)
+                    jobs.append(Job(instead or _fit, arguments, fit_folder(folder, window, member)))
             threads = 1 if folds or len(jobs) > 1 else None  # a run's only job may take them all
             _finish(executor, [job for job in jobs if not Workspace(job.folder).finished], "fits", threads)
 
-        manifest.grid = grid_shape(domain, Workspace(jobs[0].folder).estimate().resolution, FIELD_NODES)
+        first = Workspace(jobs[0].folder).estimate()
+        manifest.grid = grid_shape(domain, first.resolution, FIELD_NODES)
+        if first.banded:
+            manifest.bands = (
+                dict.fromkeys(first.flux.quantities(), Band(levels=[0], factors=[NORMAL_90])) | manifest.bands
+            )
         manifest.write(folder)
         yield chosen, selection
         manifest.finished = True
         manifest.write(folder)
 
 
-def _fit(workspace: Workspace, recipe: Recipe, observations: Observations, domain: Domain) -> None:
-    workspace.save(recipe.build_estimator().fit_in(workspace, pose(recipe, observations, domain)))
+def _fit(workspace: Workspace, recipe: Recipe, observations: Observations, domain: Domain, compared: bool) -> None:
+    estimator, problem = recipe.build_estimator(), pose(recipe, observations, domain)
+    estimate = timed(lambda: estimator.fit_in(workspace, problem))
+    if compared and (peer := estimator.peer(fixed := problem.under(estimate.flux.plain()))):
+        try:
+            workspace.peer.fitted(peer, fixed)
+        except (InputError, TrainingError) as error:
+            estimate.notes.append(f"Its classical peer failed: {error}")
+    workspace.save(estimate)
 
 
 def _finish(executor: Executor, jobs: Sequence[Job], label: str, threads: int | None = 1) -> None:

@@ -13,6 +13,7 @@ import pandas as pd
 from vsrx.base.files import write
 from vsrx.data.observations import Observations
 from vsrx.geometry.domain import Domain
+from vsrx.problem.estimate import NORMAL_90
 from vsrx.problem.measurement import readings_of
 from vsrx.problem.problem import Problem
 from vsrx.problem.workspace import Workspace
@@ -24,7 +25,7 @@ from vsrx.runs.folder import Band
 from vsrx.runs.jobs import Job
 
 HELD_OUT = "held-out.parquet"
-COVERAGE, NORMAL_90 = 0.9, 1.645
+COVERAGE = 0.9
 MARGIN = 0.01  # a later candidate or a deeper stack must gain this much: a few sensors can't tell less from luck
 
 

@@ -1,4 +1,4 @@
-"""The two-way part of the scheme residual, for fields that the sensors leave open.
+"""The two-way part of the scheme residual, for fields that the start and the ends do not decide.
 
 The carried field is a fixed target, so it only passes information forward in time. Here the mismatch at the end of
 each slab is made differentiable in the slab's start, its ends and the flux's parameters, as the parareal method does:
@@ -21,13 +21,14 @@ from vsrx.estimators.pinn.slabs import Slabs, last_stack
 from vsrx.geometry.cells import centres, grid
 from vsrx.laws.flux import Flux
 
-MOST_SUBSTEPS = 18
+MOST_CELLS, MOST_SUBSTEPS = 250, 18
 WINDOWS = (3, 9)  # in coarse cells
 EVEN_SHARE = 0.2  # of the draws of fine cells
 
 
-def coarse_cells(slabs: Slabs, cells: int) -> int:
-    """As many of `cells` as can cross a slab in a few substeps."""
+def coarse_cells(slabs: Slabs) -> int:
+    """As many as can cross a slab in a few substeps."""
+    cells = MOST_CELLS
     while cells > 10 and slabs.substeps(cells) > MOST_SUBSTEPS:
         cells = int(0.95 * cells)
     return cells
@@ -36,7 +37,7 @@ def coarse_cells(slabs: Slabs, cells: int) -> int:
 def linearise(
     network: StackedNetwork, flux: Flux, slabs: Slabs, snapshots: Tensor, cells: int, gapless: bool
 ) -> dict[str, Any]:
-    """All that `losses` needs of the moment when `snapshots` (slabs, moments, fine cells, components) were carried."""
+    """All that `loss` needs of the moment when `snapshots` (slabs, moments, fine cells, components) were carried."""
     count, ends, substeps = len(slabs.starts), slabs.starts + slabs.spans, slabs.substeps(cells)
     times = torch.cat([slabs.starts, ends[-1:] if gapless else ends])
     old, outside = last_stack(network, grid(times, centres(snapshots.shape[2], times)), slabs.ghost_points(substeps))
@@ -50,10 +51,10 @@ def linearise(
     return {"times": times, "old": old, "chances": chances, "start": start, "defect": defect, "substeps": substeps}
 
 
-def losses(
+def loss(
     network: StackedNetwork, flux: Flux, slabs: Slabs, base: dict[str, Any], stable: Tensor, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """The penalty on window means of the mismatch, and the initial state's total variation."""
+) -> Tensor:
+    """The penalty on window means of the mismatch."""
     times, old, (count, cells, _) = base["times"], base["old"], base["start"].shape
     # One fine cell stands for each coarse one. Only the change since the solve is sampled, so the noise dies away.
     chances, per_cell = base["chances"], old.shape[1] // cells
@@ -71,9 +72,7 @@ def losses(
     mismatch = base["defect"] + change[-count:] - _coarse(flux, slabs, base["start"] + moved, outside)
     mismatch = (mismatch / network.scale * stable[:, None, None]).mT
     means = torch.stack([torch.nn.functional.avg_pool1d(mismatch, w, 1, w // 2) for w in WINDOWS])
-    # Only the first slice's: later ones would reward shocks for meeting early.
-    variation = huber(u[0].diff(dim=0) / network.scale, 0.002).mean() / 0.004
-    return huber(means, 0.02).mean(), variation
+    return huber(means, 0.02).mean()
 
 
 def _chances(u: Tensor, cells: int) -> Tensor:

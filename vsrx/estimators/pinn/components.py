@@ -60,14 +60,12 @@ class Scheme(Residual):
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] = 2000
     """Cells at the end of training. A horizon that waves cross many times gets fewer."""
     slices: Annotated[int, Field(ge=2, le=64)] = 2
-    """The fewest time slices, where sensors give the initial state and both ends. Otherwise 4 to 6 times as many."""
+    """The fewest time slices, where sensors give the initial state and both ends. Otherwise six times as many."""
     blur: NonNegativeFloat = 0.004
     """Half-width of the last stack's window at the start, as a share of the domain. It shrinks to nothing, since a
     shock that is sharp too early has no gradient left to move by."""
     balance: NonNegativeFloat = 25.0
     """Weight of the window means, which carry information back in time and to learned parameters."""
-    variation: NonNegativeFloat = 0.003
-    """Weight of the initial state's total variation, which keeps what no sensor sees plain. Dense sensors fade it."""
 
     def bind(self, problem: Problem) -> Operator:
         from vsrx.estimators.pinn.scheme import SchemeResidual

@@ -72,7 +72,7 @@ class Fit:
         for part, share in self._step.chunks(self.last.batch.index.clamp(max=len(rows) - 1)):
             losses, _ = loss.stack_physics(loss.law(), rows[part], part, share)
             for own, block, total in zip(losses, blocks, sums, strict=True):
-                torch._foreach_add_(total, torch.autograd.grad(own, block, retain_graph=True))
+                torch._foreach_add_(total, torch.autograd.grad(own, block, retain_graph=True, materialize_grads=True))
         return torch.stack([torch.nn.utils.get_total_norm(total) for total in sums])
 
     def unlock(self, reason: str = "") -> None:

@@ -5,21 +5,17 @@ from typing import Any
 
 import torch
 
-from vsrx.base.errors import InputError, InterruptError, TrainingError
+from vsrx.base.errors import InterruptError, TrainingError
 from vsrx.base.hookspecs import Manager
 from vsrx.base.process import deferred_signals
-from vsrx.base.registry import build, naming_plugins
+from vsrx.base.registry import naming_plugins
 from vsrx.estimators.pinn import checkpoint
 from vsrx.estimators.pinn.descent import Descent
 from vsrx.estimators.pinn.fit import Fit
-from vsrx.estimators.pinn.guide import Guide
 from vsrx.estimators.pinn.history import History
 from vsrx.estimators.pinn.loss import Loss
-from vsrx.estimators.pinn.model import Model
-from vsrx.estimators.pinn.network import StackedNetwork
-from vsrx.estimators.pinn.settings import Train, Training
 from vsrx.estimators.pinn.step import Step
-from vsrx.problem.problem import Problem
+from vsrx.problem.estimate import Estimate
 from vsrx.problem.workspace import Workspace
 
 SAVE_EVERY = 10.0  # seconds
@@ -27,25 +23,10 @@ PROBES = 2000  # unlabelled points for eq. 6
 
 
 class Loop:
-    def __init__(
-        self,
-        recipe: Training,
-        problem: Problem,
-        workspace: Workspace,
-        guide: Guide | None = None,
-        learned: dict[str, Any] | None = None,
-    ) -> None:
+    def __init__(self, loss: Loss, workspace: Workspace, learned: dict[str, Any] | None = None) -> None:
         """`learned` is what was found of parameters before training, as `Estimate.learned` holds it."""
-        self.learned = learned or {name: {"bounds": problem.flux.interval(name)} for name in problem.flux.learn}
-        train, problem = recipe.train, _scaled(problem, recipe.train, guide)
-        like, components = problem.like, len(problem.flux.components)
-        guide = guide and guide.to(like)
-        network = StackedNetwork(problem.domain, components, recipe.network, train.seed, guide).to(like)
-        network.centre.copy_(problem.centre)
-        network.scale.copy_(problem.scale)
-        self.curricula = {name: build("curriculum", table | {"name": name}) for name, table in recipe.curricula.items()}
-        self.loss = Loss(network, build("residual", recipe.residual).bind(problem), recipe, [*self.curricula.values()])
-
+        self.loss, self.curricula, recipe, flux = loss, loss.curricula, loss.recipe, loss.problem.flux
+        self.learned, train = learned or {name: {"bounds": flux.interval(name)} for name in flux.learn}, recipe.train
         manager = Manager()
         self.workspace, self.history, self.step, self.hook = workspace, History(), Step(self.loss, train), manager.hook
         self.fit = fit = Fit(recipe, workspace.folder, self.step, self.hook)
@@ -56,7 +37,7 @@ class Loop:
         self.probed: torch.Tensor | None = None
         self.record_every = 25 if train.seconds else min(max(10, train.steps // 400), 500)
 
-    def run(self) -> Model:
+    def run(self) -> Estimate:
         """Train to the end, from the workspace's checkpoint if it has one."""
         fit = self.fit
         with naming_plugins(), deferred_signals() as signals:
@@ -124,12 +105,12 @@ class Loop:
             fit.anchors = torch.cat([fit.sample(train.points, fit.rng("anchors")), fit.anchors[train.points :]])
 
     @torch.no_grad()
-    def model(self) -> Model:
+    def model(self) -> Estimate:
         fit = self.fit
         self.history.check()
         if not all(parameter.isfinite().all() for parameter in fit.network.parameters()):
             raise TrainingError(f"training diverged at step {fit.step}: the term 'weights' is not finite")
-        model = Model(fit.network, self.loss.learned.flux())
+        model = self.loss.model()
         model.history, model.events, model.learned = self.history.rows, fit.events, self.learned
         # An untrained network may well blow the scheme up. One that still does so late on is not held to the law.
         if late := [e for e in fit.events if e["event"] == "blow-up" and 2 * e["step"] >= fit.step > 0]:
@@ -148,23 +129,6 @@ class Loop:
         """Eq. 6, once every stack is active."""
         fit, tolerance = self.fit, self.fit.recipe.train.tolerance
         if tolerance and fit.active == fit.stacks:
-            before, self.probed = self.probed, fit.network.stacks(self.probes)[-1]
+            before, self.probed = self.probed, self.loss.probe(self.probes)
             if before is not None and (change := float((self.probed - before).square().mean())) < tolerance:
                 fit.stop(f"the prediction changed by {change:.2g}, which is below train.tolerance")
-
-
-def _scaled(problem: Problem, train: Train, guide: Guide | None) -> Problem:
-    """The problem as the loss sees it, on the training device."""
-    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if train.device == "auto" else train.device)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"train.device is {train.device!r}, but torch sees {torch.cuda.device_count()} GPUs")
-    scaled = problem.to(torch.empty(0, dtype=getattr(torch, train.dtype), device=device))
-    if guide:  # a correction must be small beside the guide's own changes
-        duration = problem.domain.duration
-        change = float((guide.state.diff(dim=1) / problem.scale[:, None, None]).square().mean().sqrt())
-        scaled.time_scale = min(0.05 * duration / (guide.state.shape[1] - 1) / (change + 1e-12), duration)
-        scaled.sizes, scaled.scattered = scaled.ranges, True
-    if not train.scaled:
-        scaled.centre, scaled.scale, scaled.sizes = 0 * scaled.centre, 0 * scaled.scale + 1, 0 * scaled.sizes + 1
-        scaled.time_scale = scaled.viscosity_unit = 1.0
-    return scaled

@@ -1,5 +1,6 @@
 """A residual bound to a problem: it maps anchors to unreduced values."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +39,7 @@ def admitted(flux: Flux, u: Tensor) -> Tensor:
 class Operator:
     """Only `__call__` must be written. It runs inside the step, which may be compiled; the rest runs between steps."""
 
-    cost = 1  # network passes per anchor, roughly
+    cost = 1  # network passes per anchor, roughly. With none, a step takes its anchors in one chunk
     corner: float | None = None  # the size of residual at which its cost turns linear, if not `train.huber`
 
     def __init__(self, problem: Problem) -> None:
@@ -51,6 +52,10 @@ class Operator:
         self, network: StackedNetwork, law: Law, anchors: Tensor, progress: float, rng: np.random.Generator
     ) -> None:
         """Update `state`, before the first step and at each resampling."""
+
+    def stepping(self, network: Any, generator: torch.Generator) -> AbstractContextManager[None]:
+        """Open during each step, for work that all its chunks share."""
+        return nullcontext()
 
     def unenforced(self) -> float:
         """The share of the domain in which, until the next `refresh`, it has failed to hold the network to the law."""

@@ -26,9 +26,6 @@ REACH = 0.4  # the share of the domain that the fastest wave crosses in a slab, 
 MOST_SLICES = 16  # unless the recipe asks for more
 WORK = 2.0  # cell updates in one solve, in units of cells squared
 BLUR_ENDS = 0.9  # of training
-WIDE_GAP = 0.09  # of the domain
-SPARSE_WEIGHT = 3.0  # added to that of sparse readings, and of the targets that keep their noise out of the field
-COARSE_CELLS = 250  # for gradients
 SNAPSHOTS = 48  # kept of each slab
 TRACE_WEIGHT = 0.01  # a reading on a trace already acts through the scheme; more only adds noise to the gradient
 WELL_POSED_CORNER = 5e-4  # its targets are then exact, so even slight departures from it are errors
@@ -38,23 +35,15 @@ RISE, POINTWISE_WEIGHTS = (0.3, 0.8), (0.3, 6.0)
 
 
 class SchemeResidual(Operator):
-    def __init__(
-        self, problem: Problem, cells: int, slices: int, blur: float, balance: float, variation: float
-    ) -> None:
+    def __init__(self, problem: Problem, cells: int, slices: int, blur: float, balance: float) -> None:
         super().__init__(problem)
         self.cells, self.blur, self.balance, self.traces = cells, blur, balance, Traces(problem)
         self.well_posed = self.traces.complete and not problem.flux.learn
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.well_posed else 0.3
         self.corner = WELL_POSED_CORNER if self.well_posed else None
-        # The wider the gaps between sensors, the more there is to keep plain, and the less detail to carry back.
-        places = np.unique([0, 1, *problem.points[~self.traces.used, 0].tolist()])
-        sparsity = min(1.0, float(np.square(np.diff(places)).sum()) / WIDE_GAP) ** 2
-        self.variation, self.coarse = variation * sparsity, round(COARSE_CELLS / (1 + sparsity))
-        self.sparse_weight = 1 + SPARSE_WEIGHT * sparsity
-        self.reading_weights[~self.traces.used] = self.sparse_weight
         crossings = problem.speed * problem.domain.duration / problem.domain.length
         wanted = math.ceil(crossings / REACH)
-        self.slices = max(slices * (1 if self.well_posed else round(6 - 2 * sparsity)), min(wanted, MOST_SLICES))
+        self.slices = max(slices * (1 if self.well_posed else 6), min(wanted, MOST_SLICES))
         # On a long horizon the slabs cover only a part of it, and another part at each resampling.
         self.longest = REACH / crossings if wanted > self.slices else None
 
@@ -66,7 +55,7 @@ class SchemeResidual(Operator):
         spans = times.diff().clamp(max=self.longest or 1)
         slabs = Slabs(self.problem, self.traces, times[:-1], spans, float(spans.max()), 0.0)
         slabs = replace(slabs, speed=self._speed(network, law, slabs))
-        coarse = None if self.well_posed else balance.coarse_cells(slabs, self.coarse)
+        coarse = None if self.well_posed else balance.coarse_cells(slabs)
         cells = self._cells(slabs, progress, coarse or 1, rng)
         stride = math.ceil(slabs.substeps(cells) / SNAPSHOTS)
         substeps = stride * math.ceil(slabs.substeps(cells) / stride)
@@ -84,7 +73,7 @@ class SchemeResidual(Operator):
         self.state["blur"] = self.blur * max(0.0, 1 - progress / BLUR_ENDS)
         if coarse:
             rising = math.exp(np.interp(progress, RISE, np.log(POINTWISE_WEIGHTS)))
-            self.state |= {"pointwise": self.sparse_weight * rising, "speed": slabs.speed}
+            self.state |= {"pointwise": rising, "speed": slabs.speed}
             self.state["balance"] = balance.linearise(network, flux, slabs, snapshots, coarse, self.longest is None)
 
     def unenforced(self) -> float:
@@ -121,8 +110,8 @@ class SchemeResidual(Operator):
             return {}
         state = self.state
         slabs = Slabs(self.problem, self.traces, state["times"][:-1], state["spans"], 0.0, state["speed"])
-        means, variation = balance.losses(network, law.flux, slabs, state["balance"], state["stable"], generator)
-        return {"balance": self.balance * means, "variation": self.variation * variation}
+        means = balance.loss(network, law.flux, slabs, state["balance"], state["stable"], generator)
+        return {"balance": self.balance * means}
 
     @property
     def _viscosity_width(self) -> float:

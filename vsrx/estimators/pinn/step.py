@@ -69,8 +69,12 @@ class Step:
 
     def __call__(self, anchors: Tensor, multipliers: Tensor, seed: int) -> Outcome:
         """Add the gradient to each parameter's."""
+        with self.loss.operator.stepping(self.loss.network, self.generator.manual_seed(seed)):
+            return self._gradient(anchors, multipliers)
+
+    def _gradient(self, anchors: Tensor, multipliers: Tensor) -> Outcome:
         rows, law = self.rows(anchors), self.loss.law  # afresh for each chunk, since a backward pass frees its graph
-        generator, device = self.generator.manual_seed(seed), rows.device
+        generator, device = self.generator, rows.device
         if self.settings.batch:
             index = torch.randint(len(rows), (self.settings.batch,), generator=generator, device=device)
         else:
@@ -94,10 +98,11 @@ class Step:
 
     def chunks(self, index: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows of the anchors, and each one's share of the mean. The last chunk is padded with shares of zero."""
-        padding = -len(index) % self.chunk
+        size = self.chunk if self.loss.operator.cost else len(index)
+        padding = -len(index) % size
         share = torch.nn.functional.pad(self.loss.problem.like.new_full(index.shape, 1 / len(index)), (0, padding))
         padded = torch.nn.functional.pad(index, (0, padding))
-        for part, part_share in zip(padded.split(self.chunk), share.split(self.chunk), strict=True):
+        for part, part_share in zip(padded.split(size), share.split(size), strict=True):
             yield part.clone(), part_share.clone()  # views would differ in their offsets, and so recompile
 
     @torch.no_grad()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from vsrx.estimators.stretch import changed
+from vsrx.geometry.cells import pooled
 from vsrx.laws.flux import Flux
 from vsrx.problem.problem import Problem
 from vsrx.solver.solver import Solver
@@ -12,22 +14,8 @@ from vsrx.solver.solver import Solver
 LEVELS = 5
 SCATTER = 0.1  # of the random starts, in ranges of the state
 PULL = 128  # on the start's mean square about its level, which keeps what no sensor sees moderate
-FASTEST = 2.0  # times the readings' wave speed
 WIDER = 8  # parameters start within a factor of four, and stay within this one
 ROUNDED = 0.003  # of the range: the size of jump below which the total variation is smooth
-
-
-def resampled(values: Tensor, at: Tensor) -> Tensor:
-    """Values (..., n, components) at the centres of n equal parts of the unit interval, linear at other places."""
-    position = (at * values.shape[-2] - 0.5).clamp(0, values.shape[-2] - 1)
-    below = position.long().clamp(max=max(values.shape[-2] - 2, 0))
-    above, share = (below + 1).clamp(max=values.shape[-2] - 1), (position - below)[..., None]
-    return values[..., below, :].lerp(values[..., above, :], share)
-
-
-def pooled(values: Tensor, cells: int) -> Tensor:
-    """Values (..., n, components) as means over another number of cells."""
-    return torch.nn.functional.adaptive_avg_pool1d(values.mT, cells).mT
 
 
 class Pyramid:
@@ -78,27 +66,15 @@ class Controls:
     def __call__(self, cells: int) -> tuple[Tensor, list[Tensor], Tensor]:
         """The start (starts, cells, components), the free ends' states, and the cost of both before any reading."""
         swing, start = self.problem.swing, self.first(cells).expand(self.starts, -1, -1)
-        free = [self._changed(guess, change()) for guess, change in zip(self.free, self.ends, strict=True)]
+        free = [changed(self.problem, guess, change()) for guess, change in zip(self.free, self.ends, strict=True)]
         sides, prior = [states / swing for states in free], start.new_zeros(self.starts)
         if self.start:
             change = self.start()
             sides.append(level := self.level + change)
             prior = PULL * (level - self.level.mean(-2, keepdim=True)).square().mean(1).sum(-1)
-            start = self._changed(start, pooled(change, cells))
+            start = changed(self.problem, start, pooled(change, cells))
         jumps = sum((side.diff(dim=1).square() + ROUNDED**2).sqrt().sum((1, 2)) for side in sides)
         return start, free, prior + self.variation * jumps
-
-    def _changed(self, guess: Tensor, change: Tensor) -> Tensor:
-        """A system's change is cut back where it would make a state unphysical, or too fast for the time step."""
-        problem, change = self.problem, self.problem.swing * change
-        if guess.shape[-1] == 1:
-            return guess + change
-        solver, point = Solver(problem.flux, problem.domain, speed_limit=FASTEST * problem.speed), problem.seen_at[0]
-        for cut in (0.5, 0.5, 0.25, 0):
-            with torch.no_grad():
-                kept = solver.admissible(guess + change, point.expand(*change.shape[:-1], 2))
-            change = change.where(kept, cut * change)
-        return guess + change
 
 
 class Parameters:

@@ -13,11 +13,12 @@ from torch import Tensor
 from vsrx.base.errors import TrainingError
 from vsrx.base.process import own_torch
 from vsrx.estimators.linear import Linear
+from vsrx.estimators.stretch import states_of
 from vsrx.estimators.traces import Traces
-from vsrx.estimators.variational.controls import Controls, Parameters, pooled, resampled
-from vsrx.estimators.variational.cost import Stretch, over_starts
+from vsrx.estimators.variational.controls import Controls, Parameters
+from vsrx.estimators.variational.cost import Fitted, over_starts
 from vsrx.estimators.variational.descent import Descent
-from vsrx.geometry.cells import centres, grid, grid_shape
+from vsrx.geometry.cells import centres, grid, grid_shape, pooled, resampled
 from vsrx.laws.flux import Flux
 from vsrx.problem.estimate import MOST_NODES, Estimate, Gridded
 from vsrx.problem.noise import noise_of
@@ -50,11 +51,7 @@ def analyse(options: Any, problem: Problem, guide: Estimate | None, watch: Watch
         readings = readings + noise * torch.randn(readings.shape, generator=generator)
 
     def guessed(unit: Tensor) -> Tensor:
-        points = domain.from_unit(unit.double())
-        values = {
-            name: torch.tensor(v) for name, v in guess(points.numpy()).items() if name in flux.components + flux.levels
-        }
-        return guess.flux.admit(guess.flux.state(values, points)).float()
+        return states_of(guess, domain.from_unit(unit.double())).float()
 
     def first_guess(cells: int) -> Tensor:
         x = centres(cells, problem.like)
@@ -63,22 +60,19 @@ def analyse(options: Any, problem: Problem, guide: Estimate | None, watch: Watch
     crossings = problem.speed * domain.duration / domain.length
     if flux.learn:
         parameters.keep(_forecast_errors(problem, traces, parameters, weights, guessed).argsort()[:starts])
-    stretches = 1 + max(0, math.ceil((crossings / (LONGEST * (HASTY if flux.learn else 1)) - 1) / KEPT))
-    length = 1 / (1 + (stretches - 1) * KEPT)
+    stretches = _spans(LONGEST * (HASTY if flux.learn else 1) / crossings, KEPT)
     cells, work = options.cells or CELLS, math.inf if options.cells else WORK
     record, first = Record(problem, cells), cache(first_guess)
     draws = []
-    for number in range(stretches):
-        begin, kept = number * length * KEPT, 1 if number == stretches - 1 else KEPT
+    for number, (begin, stop) in enumerate(stretches):
+        length, kept = stop - begin, 1 if number == len(stretches) - 1 else KEPT
         t = begin + length * centres(max(cells // 2, round(1.3 * min(work, cells * crossings * length))), problem.like)
         free = [guessed(torch.stack([0 * t + side, t], -1)) for side, end in enumerate(traces.ends) if not end]
         known = traces.complete if number else bool(traces.initial)
         controls = Controls(problem, first, free, (starts, cells), options.variation, known, generator)
-        descent = Descent(
-            Stretch(problem, traces, readings, weights, (begin, begin + length)), controls, parameters, work
-        )
+        descent = Descent(Fitted(problem, traces, readings, weights, (begin, stop)), controls, parameters, work)
         for share in descent.run(options.iterations):
-            watch({"progress": (number + share) / stretches})
+            watch({"progress": (number + share) / len(stretches)})
         states = descent.solve(descent.cells() if controls.grids else cells)
         draws.append(descent.found[-2:])
         record.add(parameters, states, begin, length)
@@ -100,6 +94,13 @@ def analyse(options: Any, problem: Problem, guide: Estimate | None, watch: Watch
     return estimate
 
 
+def _spans(length: float, advance: float) -> list[tuple[float, float]]:
+    """As few equal stretches as cover the unit interval, of at most this length. Each begins that share of it later."""
+    count = 1 + max(0, math.ceil((1 / length - 1) / advance))
+    length = 1 / (1 + (count - 1) * advance)
+    return [(number * length * advance, (number * advance + 1) * length) for number in range(count)]
+
+
 @torch.no_grad()
 def _forecast_errors(
     problem: Problem, traces: Traces, parameters: Parameters, weights: Tensor, guessed: Callable[[Tensor], Tensor]
@@ -111,7 +112,7 @@ def _forecast_errors(
     values, x, errors = parameters(), centres(FORECAST_CELLS, problem.like), torch.zeros(CANDIDATES)
     length = min(1 / FORECASTS, problem.domain.length / problem.speed / problem.domain.duration)
     for begin in torch.linspace(0, 1 - length, FORECASTS).tolist():
-        stretch = Stretch(problem, traces, problem.values[None], weights, (begin, begin + length))
+        stretch = Fitted(problem, traces, problem.values[None], weights, (begin, begin + length))
         u, t = guessed(torch.stack([x, 0 * x + begin], -1)), begin + length * x
         free = [guessed(torch.stack([0 * t + side, t], -1)) for side, end in enumerate(traces.ends) if not end]
         speed = 1.2 * stretch.fastest(values, u.expand(CANDIDATES, -1, -1)) + 1e-3 * problem.speed
@@ -120,7 +121,7 @@ def _forecast_errors(
     return errors.nan_to_num(math.inf)
 
 
-def _forecast_error(stretch: Stretch, u: Tensor, free: list[Tensor], steps: int, speed: float, flux: Flux) -> Tensor:
+def _forecast_error(stretch: Fitted, u: Tensor, free: list[Tensor], steps: int, speed: float, flux: Flux) -> Tensor:
     return stretch.misfit(flux, stretch.states(flux, u, free, steps, 1, 1.5 * speed), stretch.readings[0])
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from vsrx.estimators.variational.controls import Controls, Parameters
-from vsrx.estimators.variational.cost import Stretch, over_starts
+from vsrx.estimators.variational.cost import Fitted, over_starts
 from vsrx.laws.flux import Flux
 
 
@@ -38,7 +38,7 @@ POOR = 1.15, 10  # a start whose cost is above the least times the one, plus the
 
 
 class Descent:
-    def __init__(self, stretch: Stretch, controls: Controls, parameters: Parameters, work: float) -> None:
+    def __init__(self, stretch: Fitted, controls: Controls, parameters: Parameters, work: float) -> None:
         """`work` is the most cells times crossings of the domain, to which the time taken is proportional."""
         self.work = work
         self.stretch, self.controls, self.parameters, self.problem = stretch, controls, parameters, stretch.problem

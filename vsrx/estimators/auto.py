@@ -1,0 +1,58 @@
+"""The default estimator: whichever of the two networks suits the readings."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vsrx.estimators.pinn.estimator import Pinn
+from vsrx.estimators.rehearsal.estimator import Rehearsal
+
+if TYPE_CHECKING:
+    from vsrx.problem.estimate import Estimate
+    from vsrx.problem.problem import Problem
+    from vsrx.problem.workspace import Workspace
+
+SPARSE = 0.0075  # of the domain's length, which is the mean distance to the nearest of about 33 even detectors
+
+
+class Auto(Pinn):
+    """`rehearsal` where the start is not read and the readings are sparse, and otherwise `pinn`. It prints which.
+
+    A guide, another residual than `scheme`, or `parameters = "network"` asks for `pinn`, which alone has them.
+    """
+
+    def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
+        name, reason = self.choice(problem)
+        if workspace.started and (begun := workspace.load()["estimator"]) != name:
+            name, reason = begun, "the fit began so"
+        note = f"The estimator is {name}, since {reason}. The key `estimator` chooses another."
+        workspace.watch({"progress": 0, "note": note})
+        fit_in = super().fit_in if name == "pinn" else Rehearsal(training=self.training).fit_in
+        estimate = fit_in(workspace, problem)
+        estimate.notes.insert(0, note)
+        return estimate
+
+    def choice(self, problem: Problem) -> tuple[str, str]:
+        from vsrx.estimators.traces import Traces
+
+        if self.guide or self.learns_parameters() or self.training.residual["name"] != "scheme":
+            return "pinn", "the recipe chooses parts of it"
+        if Traces(problem).initial:
+            return "pinn", "the readings give the start"
+        gap = _gap(problem)
+        reason = f"the start is not read, and the nearest reading is on average {gap:.2%} of the domain away"
+        if gap > SPARSE:
+            return "rehearsal", f"{reason}, which is more than {SPARSE:.2%}"
+        return "pinn", f"{reason}, which is within {SPARSE:.2%}"
+
+
+def _gap(problem: Problem) -> float:
+    """The mean distance to a reading, as a share of the domain. A time counts as far as the fastest wave goes in it."""
+    from scipy.spatial import KDTree
+
+    sizes = [1, problem.speed * problem.domain.duration / problem.domain.length]
+    return float(
+        KDTree(problem.points.numpy() * sizes).query(np.random.default_rng(0).random((4000, 2)) * sizes)[0].mean()
+    )
