@@ -89,8 +89,7 @@ class Recipe(Training):
         return [choice and build("boundary", choice, f"boundaries.{side}") for side, choice in self.boundaries]
 
     def member(self, number: int) -> "Recipe":
-        seed = (self.train.seed + number * 1_000_003) % 2**63
-        return self.model_copy(update={"train": self.train.model_copy(update={"seed": seed})})
+        return self.with_train(seed=(self.train.seed + number * 1_000_003) % 2**63)
 
     def chosen(self) -> list[tuple[str, str]]:
         """The kind and name of each component in use."""

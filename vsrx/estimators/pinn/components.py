@@ -59,8 +59,8 @@ class Scheme(Residual):
 
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] = 2000
     """Cells at the end of training. A horizon that waves cross many times gets fewer."""
-    slices: Annotated[int, Field(ge=2, le=64)] = 2
-    """The fewest time slices, where sensors give the initial state and both ends. Otherwise six times as many."""
+    slices: Annotated[int, Field(ge=1, le=64)] = 2
+    """The fewest time slices. Unless the start and both ends are known, there are at least 12."""
     blur: NonNegativeFloat = 0.004
     """Half-width of the last stack's window at the start, as a share of the domain. It shrinks to nothing, since a
     shock that is sharp too early has no gradient left to move by."""

@@ -73,7 +73,7 @@ class Networked(Guided):
     def variational(self, iterations: int, **options: Any) -> Variational:
         """With no more iterations than the network has steps, so that a trial run is short."""
         train = self.training.train
-        return Variational(seed=train.seed, guide=self.guide, iterations=min(iterations, train.steps), **options)
+        return Variational(seed=train.seed, guide=self.guide, iterations=min(iterations, train.budget), **options)
 
     def on_gpu(self) -> bool:
         import torch

@@ -44,7 +44,9 @@ class Fit:
     def progress(self) -> float:
         """The share of the budget that is spent, in steps or in seconds."""
         train = self.recipe.train
-        return max(self.step / train.steps if train.steps else 1, self.seconds / train.seconds if train.seconds else 0)
+        return max(
+            self.step / train.budget if train.budget else 1, self.seconds / train.seconds if train.seconds else 0
+        )
 
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
         """Uniform points (count, 2) of the domain, as (x, t) on the unit square."""

@@ -35,7 +35,7 @@ class Loop:
             manager.register(curriculum, name)
         self.probes = fit.sample(PROBES, fit.rng("probes"))
         self.probed: torch.Tensor | None = None
-        self.record_every = 25 if train.seconds else min(max(10, train.steps // 400), 500)
+        self.record_every = 25 if train.seconds else min(max(10, train.budget // 400), 500)
 
     def run(self) -> Estimate:
         """Train to the end, from the workspace's checkpoint if it has one."""

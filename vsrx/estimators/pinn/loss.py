@@ -45,7 +45,8 @@ def pointwise_loss(problem: Problem, recipe: Training, guide: Guide | None) -> "
     network = StackedNetwork(problem.domain, len(scaled.scale), recipe.network, train.seed, guide).to(scaled.like)
     network.centre.copy_(scaled.centre)
     network.scale.copy_(scaled.scale)
-    return Loss(network, build("residual", recipe.residual).bind(scaled), recipe)
+    operator = build("residual", recipe.residual).bind(scaled)
+    return Loss(network, operator, recipe.needing(operator.steps))
 
 
 class Loss:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from vsrx.estimators.pinn.network import StackedNetwork
+from vsrx.estimators.pinn.settings import AUTO_STEPS
 from vsrx.laws.flux import Flux
 from vsrx.problem.problem import Problem
 
@@ -40,6 +41,7 @@ class Operator:
     """Only `__call__` must be written. It runs inside the step, which may be compiled; the rest runs between steps."""
 
     cost = 1  # network passes per anchor, roughly. With none, a step takes its anchors in one chunk
+    steps = AUTO_STEPS  # that it needs
     corner: float | None = None  # the size of residual at which its cost turns linear, if not `train.huber`
 
     def __init__(self, problem: Problem) -> None:

@@ -22,13 +22,14 @@ from vsrx.geometry.cells import centres, grid
 from vsrx.problem.problem import Problem
 from vsrx.solver.solver import fastest_between
 
-REACH = 0.4  # the share of the domain that the fastest wave crosses in a slab, at most
-MOST_SLICES = 16  # unless the recipe asks for more
+REACH = 0.6  # the share of the domain that the fastest wave crosses in a slab, at most
+OPEN_SLICES, MOST_SLICES = 12, 16  # unless the recipe asks for more
 WORK = 2.0  # cell updates in one solve, in units of cells squared
 BLUR_ENDS = 0.9  # of training
-SNAPSHOTS = 48  # kept of each slab
+SNAPSHOTS = 48, 192  # the fewest that are kept of each slab, and of all
 TRACE_WEIGHT = 0.01  # a reading on a trace already acts through the scheme; more only adds noise to the gradient
-WELL_POSED_CORNER = 5e-4  # its targets are then exact, so even slight departures from it are errors
+# Where the start and the ends decide the field, the targets are exact, so even slight departures from them are errors.
+WELL_POSED_CORNER, WELL_POSED_STEPS = 5e-4, 2000
 # Where the field is open, a lagged target holds shocks back while they move into place, and sharpens them after.
 # Its weight rises between these shares of training, from the first value to the second.
 RISE, POINTWISE_WEIGHTS = (0.3, 0.8), (0.3, 6.0)
@@ -40,10 +41,11 @@ class SchemeResidual(Operator):
         self.cells, self.blur, self.balance, self.traces = cells, blur, balance, Traces(problem)
         self.well_posed = self.traces.complete and not problem.flux.learn
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.well_posed else 0.3
-        self.corner = WELL_POSED_CORNER if self.well_posed else None
+        if self.well_posed:
+            self.corner, self.steps = WELL_POSED_CORNER, WELL_POSED_STEPS
         crossings = problem.speed * problem.domain.duration / problem.domain.length
         wanted = math.ceil(crossings / REACH)
-        self.slices = max(slices * (1 if self.well_posed else 6), min(wanted, MOST_SLICES))
+        self.slices = max(slices, 1 if self.well_posed else OPEN_SLICES, min(wanted, MOST_SLICES))
         # On a long horizon the slabs cover only a part of it, and another part at each resampling.
         self.longest = REACH / crossings if wanted > self.slices else None
 
@@ -57,7 +59,7 @@ class SchemeResidual(Operator):
         slabs = replace(slabs, speed=self._speed(network, law, slabs))
         coarse = None if self.well_posed else balance.coarse_cells(slabs)
         cells = self._cells(slabs, progress, coarse or 1, rng)
-        stride = math.ceil(slabs.substeps(cells) / SNAPSHOTS)
+        stride = math.ceil(slabs.substeps(cells) / max(SNAPSHOTS[0], SNAPSHOTS[1] // len(spans)))
         substeps = stride * math.ceil(slabs.substeps(cells) / stride)
 
         u, outside = last_stack(network, grid(slabs.starts, centres(cells, times)), slabs.ghost_points(substeps))

@@ -1,7 +1,7 @@
 """The keys of a recipe that say how a network is built and trained."""
 
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -9,6 +9,7 @@ from vsrx.base import limits
 from vsrx.base.components import Choice, Choices, Settings
 
 INITIAL_VISCOSITY = 0.012
+AUTO_STEPS = 5000  # unless the estimator knows that fewer will do
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=limits.WIDTH)]], Field(min_length=1, max_length=limits.LAYERS)]
 Points = Annotated[int, Field(ge=1, le=limits.POINTS)]
 
@@ -58,8 +59,9 @@ class Viscosity(Settings):
 class Train(Settings):
     """The loss and the loop."""
 
-    steps: int = Field(default=3000, ge=0, le=limits.STEPS)
-    """The most steps to take."""
+    steps: Annotated[int, Field(ge=0, le=limits.STEPS)] | Literal["auto"] = 3000
+    """The most steps to take. `auto` is 1,200 for a rehearsal, 2,000 where the scheme has the start and both ends, and
+    otherwise 5,000."""
     seconds: PositiveFloat | None = None
     """A budget in wall time for each fit. Schedules follow whichever budget runs out first."""
     seed: int = Field(default=0, ge=0, lt=2**63)
@@ -108,6 +110,11 @@ class Train(Settings):
     compile: bool | Literal["auto"] = "auto"
     """`auto` compiles the step when a run is long enough to gain."""
 
+    @property
+    def budget(self) -> int:
+        """In steps."""
+        return AUTO_STEPS if self.steps == "auto" else self.steps
+
 
 class Training(Settings):
     """Together, as a recipe has them."""
@@ -121,3 +128,10 @@ class Training(Settings):
     network: Network = Field(default_factory=Network)
     viscosity: Viscosity = Field(default_factory=Viscosity)
     train: Train = Field(default_factory=Train)
+
+    def with_train(self, **changes: Any) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update=changes)})
+
+    def needing(self, steps: int) -> Self:
+        """With this many steps, if that is left to the estimator."""
+        return self.with_train(steps=steps) if self.train.steps == "auto" else self

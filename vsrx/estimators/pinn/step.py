@@ -50,8 +50,8 @@ class Step:
         self.reading_weight = float(weights.mean())
         self.readings = math.ceil(settings.data_batch * min(max(self.reading_weight, 0.125), 1))
 
-        work = settings.steps * size * loss.operator.cost * sum(p.numel() for p in loss.network.parameters())
-        worth = settings.steps >= GPU_WORTH_COMPILING if self.on_gpu else work >= CPU_WORTH_COMPILING
+        work = settings.budget * size * loss.operator.cost * sum(p.numel() for p in loss.network.parameters())
+        worth = settings.budget >= GPU_WORTH_COMPILING if self.on_gpu else work >= CPU_WORTH_COMPILING
         self.compiled = worth and not settings.seconds if settings.compile == "auto" else bool(settings.compile)
         self._physics: Callable[..., Any] = loss.physics
         self._data: Callable[..., Any] = loss.data

@@ -13,6 +13,7 @@ from vsrx.estimators.rehearsal.design import TILE
 
 LAYERS = 8  # over all stacks
 DILATIONS = 1, 2, 4, 8
+PACE = 0.55  # on every weight, and so on its learning rate, so that one rate suits this network and the pointwise one
 PHASES = 4  # of the last stack's nodes, in each of the others'
 COARSE = TILE[0] // 2, TILE[1] // 2
 BASE_GAIN, BLOCK_GAIN = 0.3, 3.0  # so that each stack starts at the same pace
@@ -29,7 +30,7 @@ class Convolution(nn.Module):
         self.matrix = nn.Parameter(torch.zeros(outputs, inputs * math.prod(kernel) + 1))
 
     def forward(self, tiles: Tensor) -> Tensor:
-        weight = self.matrix[:, :-1].contiguous().unflatten(1, (*self.kernel, -1)).permute(0, 3, 1, 2)
+        weight = (PACE * self.matrix[:, :-1]).unflatten(1, (*self.kernel, -1)).permute(0, 3, 1, 2)
         arguments = tiles.permute(0, 3, 1, 2), weight, self.matrix[:, -1].contiguous()
         padding, dilation = (self.dilation * (self.kernel[0] // 2), self.kernel[1] // 2), (self.dilation, 1)
         # On one thread torch would give a 1 x 1 kernel to a matrix product, which is half as fast.
@@ -81,7 +82,7 @@ class RehearsedNetwork(nn.Module):
         generator = torch.Generator().manual_seed(seed)
         for layer in (layer for layer in self.modules() if isinstance(layer, Convolution)):
             weight = layer.matrix.data[:, :-1]
-            weight.normal_(0, layer.gain / math.sqrt(weight.shape[1]), generator=generator)
+            weight.normal_(0, layer.gain / PACE / math.sqrt(weight.shape[1]), generator=generator)
 
     def block(self, index: int) -> Stack:
         block = self.blocks[index]

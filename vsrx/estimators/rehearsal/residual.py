@@ -17,16 +17,16 @@ from torch import Tensor
 from vsrx.estimators.pinn.operator import Law, Operator, admitted
 from vsrx.estimators.rehearsal.design import TILE, nearest
 from vsrx.estimators.rehearsal.network import RehearsedNetwork, tiled
-from vsrx.estimators.rehearsal.scenarios import Scenarios
+from vsrx.estimators.rehearsal.scenarios import AT_ONCE, Scenarios
 from vsrx.estimators.stretch import Stretch
 from vsrx.geometry.cells import centres, resampled
 from vsrx.laws.flux import Flux
 from vsrx.problem.problem import Problem
 
-TILES = 1600  # in a step
+TILES = 2600  # in a step
 USES = 3  # of each scenario, each with other noise
-HELD = 100_000_000  # nodes of the latest scenarios, that a step draws on. Soon after its last use, one teaches little
-OUTAGES = 0.125  # the share of the records that lack some of the readings
+HELD = 150_000_000  # numbers kept of the latest scenarios, which a step draws on. One used twice in a row teaches less
+OUTAGES = 0.08  # the share of the records that lack some of the readings
 PATCHES = 4  # across a strip
 SENSOR_WEIGHT = 0.05  # the residual holds at the sensors too, so they need little more
 COVERAGE = 0.9
@@ -48,8 +48,11 @@ class RehearsalResidual(Operator):
         self.scenarios, self.design = scenarios, scenarios.design
         self.reading_weights *= SENSOR_WEIGHT
         self.batch = max(2, round(TILES / np.prod(self.design.tiles)))
-        self.count = min(max(self.batch, steps * self.batch // USES), 128)
-        self.sets = max(2, HELD // (2 * self.count * int(np.prod([*self.design.tiles, *TILE, len(problem.scale)]))))
+        self.added = max(1, round(steps * self.batch / USES / AT_ONCE))  # sets at each resampling
+        self.count = max(self.batch, min(steps * self.batch // USES // self.added, AT_ONCE))  # scenarios in a set
+        self.sets = max(
+            self.added, HELD // (2 * self.count * int(np.prod([*self.design.tiles, *TILE, len(problem.scale)])))
+        )
         self.state = {"sets": []}  # what each set was drawn from, since that is far smaller than the set
         self._sets: dict[int, Records] = {}
         self._step: tuple[Tensor, list[Tensor]] | None = None  # its inputs and targets
@@ -57,7 +60,8 @@ class RehearsalResidual(Operator):
         self._nodes = [self._nearest_nodes(side) for side in (1, 2)]
 
     def refresh(self, network: Any, law: Law, anchors: Tensor, progress: float, rng: np.random.Generator) -> None:
-        self.state["sets"] = [*self.state["sets"], [int(rng.integers(2**62)), law.viscosity.tolist()]][-self.sets :]
+        added = [[seed, law.viscosity.tolist()] for seed in rng.integers(2**62, size=self.added).tolist()]
+        self.state["sets"] = [*self.state["sets"], *added][-self.sets :]
         self._draw(torch.Generator().manual_seed(self.state["sets"][-1][0]))
 
     def unenforced(self) -> float:

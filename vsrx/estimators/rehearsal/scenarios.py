@@ -2,7 +2,7 @@
 
 A scenario's start and free ends are random pieces, more or less rounded. Its traits say how many, how round, how large
 and at what level. They are found by approximate Bayesian computation: of many drawn traits, those stay whose readings
-have statistics near the real ones.
+have statistics like the real ones. A second round would count the same evidence twice.
 """
 
 import copy
@@ -25,7 +25,7 @@ MOST_PIECES = 60  # on average, along a side
 LARGEST, FURTHEST = 1.5, 0.25  # range of a side's levels and shift of their middle, in swings
 ROUNDEST = 1.5  # in lengths of a piece
 JITTER = 0.03  # on a trait, which runs from 0 to 1
-ROUNDS, SURVIVING, RIDGE = 2, 0.25, 0.05
+SURVIVING, RIDGE = 0.25, 0.05
 SUBSTEPS, CELLS = 2, (96, 800)  # in a row; the fewest and most cells, of which there are as many as those allow
 FASTEST = 1.4  # times the readings' wave speed, for a system
 AT_ONCE = 64  # scenarios in one solve, so that they stay in the cache
@@ -64,20 +64,11 @@ class Scenarios:
         return readings + size * self.design.noise * torch.randn(readings.shape, generator=generator)
 
     def match(self, count: int, generator: torch.Generator) -> Tensor:
-        """Narrow the traits down, with this many scenarios in each round. Gives the last round's statistics."""
+        """Narrow the traits down with this many scenarios. Gives the statistics of some that are drawn afterwards."""
         sampled = self.stretches[:: len(self.stretches) // 16 + 1]
         real = torch.cat([self.raster(own).statistics(self.problem.values[None, own.rows]) for own in sampled])
-        for number in range(ROUNDS + 1):
-            traits, found = [], []
-            for _ in range(math.ceil(count / AT_ONCE)):
-                stretch = self.pick(generator)
-                drawn = self.draw(stretch, min(count, AT_ONCE), generator)
-                traits.append(drawn.traits)
-                found.append(self.raster(stretch).statistics(self.noisy(drawn.readings, generator)))
-            statistics = torch.cat(found)
-            if number < ROUNDS:
-                self.survivors = _adjusted(torch.cat(traits), statistics, real)
-        return statistics
+        self.survivors = _adjusted(*self._pilots(count, generator), real)
+        return self._pilots(count // 2, generator)[1]
 
     def pick(self, generator: torch.Generator) -> Stretch:
         return self.stretches[int(torch.randint(len(self.stretches), (), generator=generator))]
@@ -104,6 +95,15 @@ class Scenarios:
         if not (sound := (fields[:, -1].abs().amax((1, 2)) < 100) & readings.isfinite().all(2).all(1)).any():
             raise TrainingError("every rehearsed scenario blew up. Check the flux's `speeds` and `admit`.")
         return Drawn(traits[sound], fields[sound], readings[sound])
+
+    def _pilots(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Traits, and the statistics of their readings."""
+        traits, statistics = [], []
+        for _ in range(math.ceil(count / AT_ONCE)):
+            drawn = self.draw(stretch := self.pick(generator), min(count, AT_ONCE), generator)
+            traits.append(drawn.traits)
+            statistics.append(self.raster(stretch).statistics(self.noisy(drawn.readings, generator)))
+        return torch.cat(traits), torch.cat(statistics)
 
     def _cells(self, speed: float) -> tuple[int, int]:
         solver, row, cells = (

@@ -13,7 +13,8 @@ from vsrx.estimators.rehearsal.scenarios import Scenarios
 from vsrx.laws.flux import Flux
 from vsrx.problem.problem import Problem
 
-PILOTS = 192  # scenarios in each round of the search for traits, unless training is shorter still
+STEPS = 1200
+PILOTS = 320  # scenarios in the search for traits, unless training is shorter still
 
 
 class RehearsalLoss(Loss):
@@ -21,16 +22,17 @@ class RehearsalLoss(Loss):
 
     def __init__(self, problem: Problem, recipe: Training, width: int) -> None:
         # Only a squared error makes the answer a mean, and all anchors together cost no more than one.
-        train = recipe.train.model_copy(update={"huber": 0.0, "batch": 0, "focus": 0.0, "compile": False})
+        recipe = recipe.needing(STEPS).with_train(huber=0.0, batch=0, focus=0.0, compile=False)
+        train = recipe.train
         scenarios = Scenarios(problem, design := Design.of(problem))
-        statistics = scenarios.match(min(PILOTS, 8 + train.steps), torch.Generator().manual_seed(train.seed))
+        statistics = scenarios.match(min(PILOTS, 8 + train.budget), torch.Generator().manual_seed(train.seed))
         stretch, placed = scenarios.stretches[0], on_device(problem, train)
         channels = scenarios.raster(stretch)(scenarios.problem.values[None, stretch.rows]).shape[-1]
         stacks, alpha = recipe.network.blocks + 1, recipe.network.alpha
         network = RehearsedNetwork(channels, len(problem.flux.components), width, stacks, alpha, train.seed)
         self.trained = Trained(network.to(placed.like), design, problem.flux, torch.stack(statistics.aminmax(dim=0)))
-        operator = RehearsalResidual(placed, scenarios, train.resample_every)
-        super().__init__(network, operator, recipe.model_copy(update={"train": train}))
+        operator = RehearsalResidual(placed, scenarios, min(train.resample_every, train.budget))
+        super().__init__(network, operator, recipe)
 
     def model(self) -> Rehearsed:
         return self.trained.answer(self.problem.observations, self.problem.domain)
