@@ -1,6 +1,6 @@
 """Estimators side by side on drawn problems with sparse sensors.
 
-    python benchmarks/sparse.py [KIND ...] [--seeds FIRST LAST]
+    python benchmarks/sparse.py [KIND ...] [--seeds FIRST LAST] [--members N]
 
 Each problem gets one run of the default estimator, which also fits its classical peer on the same readings.
 """
@@ -77,12 +77,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=["uneven", "smooth", "probes", "water"])
     parser.add_argument("--seeds", nargs=2, type=int, default=(20, 24))
+    parser.add_argument("--members", type=int, default=1)
     arguments, rows = parser.parse_args(), []
     for kind in arguments.kinds:
         for seed in range(*arguments.seeds):
             recipe, table, truth, domain = problem(kind, seed)
             with tempfile.TemporaryDirectory() as folder:
-                found = vsrx.train(recipe, table, out=folder, set=domain, truth=truth).metrics
+                found = vsrx.train(
+                    recipe, table, out=folder, set=domain | {"members": arguments.members}, truth=truth
+                ).metrics
             name = "depth" if kind == "water" else "density"
             own, peer = found["truth"][name], found["peer"]
             rows.append(

@@ -78,7 +78,7 @@ class Observations:
     @property
     def points(self) -> np.ndarray:
         """(N, 2), as (x, t)."""
-        return self.rows[["x", "t"]].to_numpy(copy=True)
+        return np.stack([self["x"], self["t"]], -1)
 
     @cached_property
     def quantities(self) -> list[str]:

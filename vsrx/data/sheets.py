@@ -140,7 +140,8 @@ def _workbook(path: Path, vocabulary: Vocabulary) -> Iterator[Sheet]:
 def _header(rows: Sequence[Sequence[str]], vocabulary: Vocabulary) -> tuple[list[str], int]:
     """The row that names the most wanted columns, with any row of units beneath, and how many rows end with them."""
     rows = [[tidy(cell) for cell in row] for row in rows]
-    scores = [(vocabulary.score(row), sum(map(bool, row))) for row in rows]
+    worded = (not number or any(map(str.isalpha, "".join(row))) for number, row in enumerate(rows))
+    scores = [(own and vocabulary.score(row), sum(map(bool, row))) for own, row in zip(worded, rows, strict=True)]
     number = scores.index(max(scores))
     header, units, first = [*rows[number:], [], []][:3]
     if not any(map(VALUE.search, units)) and any(u and VALUE.search(v) for u, v in zip(units, first, strict=False)):

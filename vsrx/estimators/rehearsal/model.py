@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vsrx.base.errors import InputError
+from vsrx.base.errors import InputError, TrainingError
 from vsrx.data.observations import Observations
 from vsrx.estimators.rehearsal.blend import blended
 from vsrx.estimators.rehearsal.design import Design, nearest
@@ -44,11 +44,11 @@ class Trained:
         resolution = design.duration / (design.rows - 1), domain.length / len(design.columns()[0]) / FINER
         t, x = (torch.linspace(0, 1, n, dtype=torch.float64) for n in grid_shape(domain, resolution, MOST_NODES))
         sums = torch.zeros(len(range(self.network.active)[stacks]) + 1, len(t), len(x), self.network.components)
-        total, strange = torch.zeros(len(t), 1, 1), []
+        total, strange, moments = torch.zeros(len(t), 1, 1), [], points[:, 1].contiguous().numpy()
         for begin, end in design.stretches(domain):
-            local = (points - points.new_tensor([0, begin])) / points.new_tensor([1, end - begin])
-            own = (local[:, 1] - 0.5).abs() <= 0.5 + 1e-6
-            raster = Raster(design, local[own], readings[own].isfinite())
+            own = slice(*moments.searchsorted([begin - 1e-9, end + 1e-9]))
+            local = (points[own] - points.new_tensor([0, begin])) / points.new_tensor([1, end - begin])
+            raster = Raster(design, local, readings[own].isfinite())
             statistics, (low, high) = raster.statistics(record := readings[None, own].nan_to_num()), self.rehearsed
             strange.append(bool(((statistics - (low + high) / 2).abs() > (0.5 + SLACK) * (high - low)).any()))
             answers, band = self.network(raster(record).to(like))
@@ -137,7 +137,11 @@ class Rehearsed(Reusable):
         return estimate
 
     def refine(self, workspace: Workspace, problem: Problem, variational: Variational | None = None) -> None:
-        solved = workspace.peer.fitted(variational or Variational(), problem.under(self.flux))
+        try:
+            solved = workspace.peer.fitted(variational or Variational(), problem.under(self.flux))
+        except TrainingError as error:
+            self.warnings.append(f"The answer is the network's alone. {error} {self.doubt.capitalize()}".strip())
+            return
         self.grids[-1] = blended(self.grids[-1], solved.gridded, not self.doubt)
         self.notes.append("The network's answer is blended with 4D-Var's.")
         if self.doubt:

@@ -28,6 +28,7 @@ JITTER = 0.03  # on a trait, which runs from 0 to 1
 SURVIVING, RIDGE = 0.25, 0.05
 SUBSTEPS, CELLS = 2, (96, 800)  # in a row; the fewest and most cells, of which there are as many as those allow
 FASTEST = 1.4  # times the readings' wave speed, for a system
+STRETCHES = 32  # the most that are rehearsed, of those that have readings
 AT_ONCE = 64  # scenarios in one solve, so that they stay in the cache
 
 
@@ -47,8 +48,13 @@ class Scenarios:
         self.problem, self.design = copy.copy(problem.to(torch.empty(0))), design
         self.problem.scattered = True  # so that only a stated condition holds in every scenario
         traces = Traces(self.problem)
-        stretches = (Stretch(self.problem, traces, span) for span in design.stretches(problem.domain))
-        self.stretches = [stretch for stretch in stretches if len(stretch.rows)]
+        t = problem.points[:, 1].contiguous().numpy()
+        spans = [
+            span
+            for span in design.stretches(problem.domain)
+            if t.searchsorted(span[1], "right") > t.searchsorted(span[0])
+        ]
+        self.stretches = [Stretch(self.problem, traces, span) for span in spans[:: len(spans) // STRETCHES + 1]]
         seen = self.problem.domain.to_unit(self.problem.seen_at)[:, 0]
         self.seen = (self.problem.seen_states - resampled(design.level, seen)) / design.swing
         self.survivors: Tensor | None = None
@@ -65,8 +71,7 @@ class Scenarios:
 
     def match(self, count: int, generator: torch.Generator) -> Tensor:
         """Narrow the traits down with this many scenarios. Gives the statistics of some that are drawn afterwards."""
-        sampled = self.stretches[:: len(self.stretches) // 16 + 1]
-        real = torch.cat([self.raster(own).statistics(self.problem.values[None, own.rows]) for own in sampled])
+        real = torch.cat([self.raster(own).statistics(self.problem.values[None, own.rows]) for own in self.stretches])
         self.survivors = _adjusted(*self._pilots(count, generator), real)
         return self._pilots(count // 2, generator)[1]
 
