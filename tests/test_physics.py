@@ -211,7 +211,7 @@ def test_a_slab_that_blows_up_is_recorded_and_warned_of_if_it_is_late(step):
 @pytest.mark.parametrize("seen", [["depth"], ["velocity"]])
 def test_a_system_takes_readings_of_some_quantities_only(seen):
     changes = SMALL | {"residual.cells": 64, "scenario.sensors": {"detectors": 3, "quantities": seen}}
-    run = vsrx.train("fluxes/dam-break", set=changes, report=False)
+    run = vsrx.train("fluxes/dam-break", set=changes | {"estimator": "pinn"}, report=False)
     assert list(run.metrics["sensors"]) == seen and np.isfinite(run.history["balance"]).all()
 
 

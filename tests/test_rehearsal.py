@@ -73,7 +73,7 @@ def test_a_longer_record_is_answered_in_stretches_on_its_own_clock(trained):
 
 
 def test_a_record_unlike_the_rehearsed_ones_is_noticed_and_corrected(trained):
-    larger = record().assign(u=lambda table: 6 * table["u"])
+    larger = record(times=TIMES[:41]).assign(u=lambda table: 6 * table["u"])
     new = trained.reconstruct(larger, report=False)
     assert "4D-Var's, since" in new.metrics["notes"][-1] and "band may be too narrow" in new.metrics["warnings"][-1]
     assert error(new.field() / 6) < 0.05
@@ -243,6 +243,11 @@ def test_the_noise_of_moving_sensors_is_found_along_their_tracks(together):
     x = t / 2 + np.repeat(np.linspace(0, 0.8, 6), len(TIMES)) + rng.uniform(0, 1e-4, len(t))
     table = pd.DataFrame({"t": t, "x": x, "u": np.sin(20 * (x - t / 2)) + rng.normal(0, 0.05, len(t))})
     assert noise_of(vsrx.load_problem(WAVES, table).observations, "u") == pytest.approx(0.05, rel=0.2)
+
+
+def test_the_field_between_scattered_readings_is_not_taken_for_noise():
+    t, x = np.random.default_rng(0).uniform(size=(2, 80))
+    assert noise_of(vsrx.load_problem(WAVES, pd.DataFrame({"t": t, "x": x, "u": wave(t, x)})).observations, "u") == 0
 
 
 @pytest.mark.parametrize(("scatter", "trusted", "mean"), [(0, True, 0), (100, True, 1), (100, False, 0)])

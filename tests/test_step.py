@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import vsrx
 from vsrx.base.compiling import Compiled
+from vsrx.solver.solver import _compiled_step
 from vsrx.testing import tiny_loop, tiny_recipe
 from vsrx_causality import Causality
 from vsrx_primal_dual import PrimalDual
@@ -56,7 +57,8 @@ def test_without_a_compiler_the_step_runs_uncompiled(tmp_path):
     torch.compiler.reset()
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
         loop = stepped(tmp_path, "scheme", compile=True, device="cpu")
-    assert loop.fit.step == 12 and not (loop.step._physics.fast or loop.loss.operator.step.fast)
+    assert loop.fit.step == 12 and not (loop.step._physics.fast or _compiled_step().fast)
+    _compiled_step.cache_clear()
 
 
 def test_without_triton_the_step_runs_uncompiled():

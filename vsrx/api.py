@@ -25,7 +25,7 @@ from vsrx.reports import metrics, outputs
 from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv
 from vsrx.runs import reuse
-from vsrx.runs.folder import fresh_folder, is_unused
+from vsrx.runs.folder import fit_folder, fresh_folder, is_unused
 from vsrx.runs.run import StoredRun
 from vsrx.runs.train import FIELD_NODES, fitted, refuse_used
 
@@ -55,8 +55,8 @@ class Run(StoredRun):
         """The field of a new record from the same sensors, with no training and no folder. See `reconstruct`."""
         case = reuse.new_case(self, data, set)
         with tempfile.TemporaryDirectory() as scratch:
-            workspaces = (Workspace(Path(scratch, str(member))) for member in range(self.manifest.members))
-            answers = [reuse.answer(own, self.estimate(0, n), case, refine) for n, own in enumerate(workspaces)]
+            shared = Workspace(Path(scratch))
+            answers = [reuse.answer(self, member, case, refine, shared) for member in range(self.manifest.members)]
         other = self.with_estimates(lambda _, member: answers[member])
         other.domain, other.frame = case.domain, case.observations.frame.including(self.flux.quantities())
         shape = grid_shape(case.domain, answers[0].resolution, FIELD_NODES)
@@ -81,11 +81,12 @@ class Run(StoredRun):
         The answer is blended with 4D-Var's if `refine`, and is 4D-Var's where the network's is in doubt.
         """
         case = reuse.new_case(self, data, set, truth)
+        folder = Path(out) if out else fresh_folder(Path("runs"), self.folder.resolve().name)
+        shared = Workspace(fit_folder(folder, 0, 0))
 
         def answer(workspace: Workspace, member: int) -> None:
-            workspace.save(timed(lambda: reuse.answer(workspace, self.estimate(0, member), case, refine)))
+            workspace.save(timed(lambda: reuse.answer(self, member, case, refine, shared)))
 
-        folder = Path(out) if out else fresh_folder(Path("runs"), self.folder.resolve().name)
         return _presented(folder, case, report, watch, resume=False, workers=1, scheduler=None, instead=answer)
 
     def answer(self, table: Path, out: Path, stack: int | None = None, *, force: bool = False, **spelling: Any) -> int:

@@ -45,7 +45,7 @@ def _walk(model: type, location: Sequence[int | str]) -> tuple[list[str], list[s
         fields = {name: f for m in models for name, f in getattr(m, "__pydantic_fields__", {}).items()}
         if part in fields:
             models = list(_models_in(fields[part].annotation))
-        elif depth and (part in ("number", "float", "bool", "str") or "[" in part or "-float" in part):
+        elif depth and (part in ("number", "float", "bool", "str") or "[" in part or part.startswith("constrained-")):
             continue
         keys = list(fields)
         path.append(part)

@@ -1,15 +1,14 @@
 """Estimates: fields that answer points, and describe themselves for saving."""
 
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vsrx.base.errors import InputError, TrainingError
+from vsrx.base.errors import TrainingError
 from vsrx.base.process import own_torch
-from vsrx.data.observations import Observations
 from vsrx.geometry.cells import grid_shape, interpolate, nodes
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
@@ -58,31 +57,9 @@ class Estimate:
         grid = torch.tensor(np.stack([*values.values()])).view(-1, times, places)
         return Gridded(self.flux, self.domain, list(values), grid, self.resolution)
 
-    def reusable(self) -> "Reusable":
-        raise InputError(
-            "only a rehearsed network can answer a new record. Train one with --set estimator=rehearsal, or train "
-            "this recipe on the new record."
-        )
-
     def describe(self) -> dict[str, Any]:
         """As tensors and JSON values."""
         return {"names": self.gridded.names, "values": self.gridded.values, "resolution": self.resolution}
-
-
-class Reusable(Estimate):
-    """One that can answer another record from the same sensors."""
-
-    doubt = ""  # why it needs refining, if it does
-
-    def reusable(self) -> Self:
-        return self
-
-    def anew(self, observations: Observations, domain: Domain) -> Self:
-        raise NotImplementedError
-
-    def refine(self, workspace: Any, problem: Any) -> None:
-        """Improve it by slower means, given a `Workspace` and its `Problem`."""
-        raise NotImplementedError
 
 
 class Pointwise(Estimate):

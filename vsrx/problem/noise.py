@@ -7,6 +7,7 @@ from vsrx.data.observations import Observations
 
 HALF_WIDTHS = (1, 2, 4, 8, 16)  # in readings
 CONFIDENCE = 1.5  # standard deviations
+TRACKED = 0.35  # over the root of N, the most between neighbours on tracks in a unit square. At random it is 0.47
 NORMAL_MEDIAN = 0.6745  # of the size of a standard normal number
 
 
@@ -35,8 +36,10 @@ def noise_of(observations: Observations, name: str) -> float:
         return along
     points, values = rows[["x", "t"]].to_numpy(), rows[name].to_numpy()
     points = points / (np.ptp(points, axis=0) + 1e-300)
-    neighbours = KDTree(points).query(points, [2])[1][:, 0]  # which, for a moving sensor, are its own next readings
-    tracked = float(np.median(abs(values - values[neighbours])) / NORMAL_MEDIAN / np.sqrt(2))
+    distances, neighbours = KDTree(points).query(points, [2])  # which, for a moving sensor, are its own next readings
+    if np.median(distances) * np.sqrt(len(points)) > TRACKED:
+        return along
+    tracked = float(np.median(abs(values - values[neighbours[:, 0]])) / NORMAL_MEDIAN / np.sqrt(2))
     return min(along, tracked) if series else tracked
 
 

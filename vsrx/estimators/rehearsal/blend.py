@@ -1,18 +1,16 @@
-"""The network's answer and 4D-Var's, each where it is the better.
+"""The network's answer and 4D-Var's, each by its precision.
 
 Where the readings decide the field, 4D-Var's starts agree, and a solution of the law is more exact than any network.
-Where they don't, each start is a guess, and the network has the mean. So each counts by its precision. The constants
-were measured on drawn problems, as benchmarks/ draws them.
+Where they don't, each start is a guess, and the network has the mean. One weight serves the whole field, since here
+and there the starts all make the same wrong guess. The constants were measured on drawn problems.
 """
 
 import torch
-from torch import Tensor
 
 from vsrx.problem.estimate import Gridded
 
 SHARED = 6.0  # on the variance of 4D-Var's starts, which share one prior
-LEAST = 0.3  # of the network's variance, which is left where 4D-Var decides
-SMOOTHING = 9  # nodes each way, over which variances are averaged, so that the weights add no detail of their own
+BAND = 0.5, 0.95  # of the network's own, where 4D-Var has all the weight and where it has none
 
 
 def blended(network: Gridded, solved: Gridded, trusted: bool) -> Gridded:
@@ -22,13 +20,10 @@ def blended(network: Gridded, solved: Gridded, trusted: bool) -> Gridded:
     values = {}
     for name in network.flux.quantities():
         spread, scatter = own[f"{name} spread"], other[f"{name} spread"]
-        variance = SHARED * _smoothed(scatter**2)
-        weight = trusted * variance / (variance + _smoothed(spread**2) + 1e-30)
-        values[f"{name} spread"] = spread * (LEAST + (1 - LEAST) * weight).sqrt() if trusted else spread.hypot(scatter)
+        variance = SHARED * scatter.square().mean()
+        weight = trusted * variance / (variance + spread.square().mean() + 1e-30)
+        narrowed = spread * (BAND[0] + (BAND[1] - BAND[0]) * weight)
+        values[f"{name} spread"] = narrowed if trusted else spread.hypot(scatter)
         if name in own:
             values[name] = other[name].lerp(own[name], weight)
     return Gridded(network.flux, network.domain, list(values), torch.stack([*values.values()]), network.resolution)
-
-
-def _smoothed(values: Tensor) -> Tensor:
-    return torch.nn.functional.avg_pool2d(values[None], SMOOTHING, 1, SMOOTHING // 2, count_include_pad=False)[0]

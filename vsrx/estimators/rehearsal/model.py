@@ -17,9 +17,10 @@ from vsrx.estimators.variational.estimator import Variational
 from vsrx.geometry.cells import grid, grid_shape, resampled
 from vsrx.geometry.domain import Domain, inside
 from vsrx.laws.flux import Flux
-from vsrx.problem.estimate import MOST_NODES, NORMAL_90, Gridded, Reusable
+from vsrx.problem.estimate import MOST_NODES, NORMAL_90, Gridded
 from vsrx.problem.measurement import readings_of
 from vsrx.problem.problem import Problem
+from vsrx.problem.reusable import Reusable
 from vsrx.problem.workspace import Workspace
 
 FINER = 2  # nodes of the grid in a column
