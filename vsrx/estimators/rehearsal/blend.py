@@ -10,20 +10,23 @@ import torch
 from vsrx.problem.estimate import Gridded
 
 SHARED = 6.0  # on the variance of 4D-Var's starts, which share one prior
-BAND = 0.5, 0.95  # of the network's own, where 4D-Var has all the weight and where it has none
+NARROWED = 0.87  # of the network's band, since the blend errs less
 
 
 def blended(network: Gridded, solved: Gridded, trusted: bool) -> Gridded:
-    """On the network's grid. If that is not trusted, the answer is 4D-Var's, with both spreads in its own."""
-    resized = torch.nn.functional.interpolate(solved.values[None], network.values.shape[1:], None, "bilinear", True)[0]
-    own, other = dict(zip(network.names, network.values, strict=True)), dict(zip(solved.names, resized, strict=True))
-    values = {}
-    for name in network.flux.quantities():
-        spread, scatter = own[f"{name} spread"], other[f"{name} spread"]
-        variance = SHARED * scatter.square().mean()
-        weight = trusted * variance / (variance + spread.square().mean() + 1e-30)
-        narrowed = spread * (BAND[0] + (BAND[1] - BAND[0]) * weight)
-        values[f"{name} spread"] = narrowed if trusted else spread.hypot(scatter)
-        if name in own:
-            values[name] = other[name].lerp(own[name], weight)
-    return Gridded(network.flux, network.domain, list(values), torch.stack([*values.values()]), network.resolution)
+    """If the network is not trusted, the answer is 4D-Var's, with both spreads in its own."""
+    flux, weights = network.flux, {}
+    for name in flux.components + flux.levels:
+        own, other = (part.values[part.names.index(f"{name} spread")].square().mean() for part in (network, solved))
+        weights[name] = trusted * SHARED * other / (SHARED * other + own + 1e-30)
+    larger = network if weights[flux.components[0]] > 0.5 else solved  # whose shocks another grid would blur
+    mean, fit = (_resized(part, larger.values.shape[1:]) for part in (network, solved))
+    values = {name: fit[name].lerp(mean[name], weight) for name, weight in weights.items()}
+    for name in (f"{quantity} spread" for quantity in flux.quantities()):
+        values[name] = NARROWED * mean[name] if trusted else mean[name].hypot(fit[name])
+    return Gridded(flux, network.domain, list(values), torch.stack([*values.values()]), network.resolution)
+
+
+def _resized(grid: Gridded, shape: torch.Size) -> dict[str, torch.Tensor]:
+    values = torch.nn.functional.interpolate(grid.values[None], shape, mode="bilinear", align_corners=True)[0]
+    return dict(zip(grid.names, values, strict=True))
