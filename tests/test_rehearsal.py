@@ -186,6 +186,13 @@ def test_it_runs_on_every_kind_of_law(recipe, sensors):
     json.dumps(run.metrics, allow_nan=False)
 
 
+def test_a_quantity_that_errors_in_the_state_leave_alone_is_in_its_band():
+    flux = {"name": "triangular", "free_speed": 1.1, "wave_speed": 0.7, "jam_density": 3}
+    free = record().rename(columns={"u": "density"}).assign(density=lambda table: 0.3 + table["density"] / 20)
+    field = vsrx.train(WAVES | BRIEF | {"flux": flux}, free, set={"train.steps": 1}, report=False).field()
+    assert ((field["speed low"].astype(float) <= 1.1) & (field["speed high"].astype(float) >= 1.1)).all()
+
+
 def _short(recipe):
     start, end = vsrx.load_recipe(recipe).domain.t
     return [start, start + (end - start) / 4]

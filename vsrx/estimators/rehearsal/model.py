@@ -24,6 +24,7 @@ from vsrx.problem.reusable import Reusable
 from vsrx.problem.workspace import Workspace
 
 FINER = 2  # nodes of the grid in a column
+ROUNDING = 1e-5  # of a value: the least half-width, for a quantity that the state's errors leave alone
 SLACK = 0.25  # of the rehearsed range of a statistic, by which a record's may lie outside it
 MISSED = 0.25  # the share of the readings that may lie outside the 90% band with their noise
 STRANGE = 0.2  # the share of the stretches that may be unlike those rehearsed
@@ -96,7 +97,8 @@ class Trained:
     def _gridded(self, u: Tensor, half: Tensor, where: Tensor, domain: Domain, resolution: Any) -> Gridded:
         """A quantity's spread is the most that it moves as each component crosses its own band."""
         flux = self.flux.on(u)
-        read, squares = flux.read(flux.admit(u), where), dict.fromkeys(flux.quantities(), torch.zeros(()))
+        read = flux.read(flux.admit(u), where)
+        squares = {name: (ROUNDING * value).square() for name, value in read.items()}
         for axis in torch.eye(u.shape[-1]):
             low, high = (flux.read(flux.admit(u + sign * axis * half), where) for sign in (-1, 1))
             for name, value in read.items():
