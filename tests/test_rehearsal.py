@@ -126,7 +126,7 @@ def test_given_the_start_and_both_ends_the_peer_is_the_solver():
     run = vsrx.train("tiny", set={"validation.peer": True})
     peer, solved = run.metrics["peer"], vsrx.train("tiny", set={"estimator": "finite-volume"}, report=False).metrics
     assert peer["name"] == "finite-volume" and peer["truth"] == solved["truth"] and peer["seconds"] > 0
-    assert "above it, which wins here" in (run.folder / "report.html").read_text()
+    assert "finite-volume wins, with an L2 error" in (run.folder / "report.html").read_text()
 
 
 def started(folder, changes):

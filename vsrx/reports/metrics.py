@@ -115,7 +115,7 @@ def peer_sentence(metrics: dict[str, Any]) -> str:
     peer, name = metrics["peer"], next(iter(metrics.get("truth") or metrics["sensors"]))
     if "truth" in peer:
         own, other = (scores["truth"][name]["rel_l2"] for scores in (metrics, peer))
-        result = f"has an L2 error of {other:.2%} in {name}: this run is {_beside(own, other, 'it')}"
+        result = f"{'wins' if other < own else 'loses'}, with an L2 error in {name} of {other:.2%} against {own:.2%}"
     else:
         result = f"differs from this run by {peer['apart'][name]['rel_l2']:.2%} in {name}"
     times = f"It took {peer['seconds']:.3g} s, and this run's fits {metrics['seconds']:.3g} s in all."
