@@ -29,7 +29,7 @@ BLUR_ENDS = 0.9  # of training
 SNAPSHOTS = 48, 192  # the fewest that are kept of each slab, and of all
 TRACE_WEIGHT = 0.01  # a reading on a trace already acts through the scheme; more only adds noise to the gradient
 # Where the start and the ends decide the field, the targets are exact, so even slight departures from them are errors.
-WELL_POSED_CORNER, WELL_POSED_STEPS = 5e-4, 2000
+WELL_POSED_CORNER, WELL_POSED_STEPS = 5e-4, 3200
 # Where the field is open, a lagged target holds shocks back while they move into place, and sharpens them after.
 # Its weight rises between these shares of training, from the first value to the second.
 RISE, POINTWISE_WEIGHTS = (0.3, 0.8), (0.3, 6.0)

@@ -60,7 +60,7 @@ class Train(Settings):
     """The loss and the loop."""
 
     steps: Annotated[int, Field(ge=0, le=limits.STEPS)] | Literal["auto"] = 3000
-    """The most steps to take. `auto` is 1,200 for a rehearsal, 2,000 where the scheme has the start and both ends, and
+    """The most steps to take. `auto` is 1,200 for a rehearsal, 3,200 where the scheme has the start and both ends, and
     otherwise 5,000."""
     seconds: PositiveFloat | None = None
     """A budget in wall time for each fit. Schedules follow whichever budget runs out first."""
