@@ -81,6 +81,11 @@ class Problem:
         self.time_scale = min(domain.duration, domain.length / self.speed)  # in which z is expected to change
         self.viscosity_unit = self.speed * domain.length
 
+    @property
+    def shock_width(self) -> float:
+        """Half the width of a viscous shock, as a share of the domain, per unit of a recipe's viscosity."""
+        return 0.5 * self.viscosity_unit / (self.speed * self.domain.length)
+
     def _responses(self, size: Tensor) -> Tensor:
         """The range of each quantity that is read, over a range of the state of this size about its centre."""
         nudged = self.flux.admit(self.centre + torch.cat([size.diag(), -size.diag()]) / 4)

@@ -91,7 +91,7 @@ class SchemeResidual(Operator):
         moment, cell = (share * last).round().long().clamp(0, last), (x * cells).long().clamp(0, cells - 1)
 
         sums = torch.nn.functional.pad(snapshots.cumsum(2), (0, 0, 1, 0))
-        widths = (law.viscosity.detach()[:, None] * self._viscosity_width).clamp(min=self.state["blur"])
+        widths = (law.viscosity.detach()[:, None] * self.problem.shock_width).clamp(min=self.state["blur"])
         reach = (widths * cells).round().long()
         low, high = (cell - reach).clamp(min=0), (cell + reach + 1).clamp(max=cells)
         means = (sums[slab, moment, high] - sums[slab, moment, low]) / (high - low)[..., None]
@@ -114,11 +114,6 @@ class SchemeResidual(Operator):
         slabs = Slabs(self.problem, self.traces, state["times"][:-1], state["spans"], 0.0, state["speed"])
         means = balance.loss(network, law.flux, slabs, state["balance"], state["stable"], generator)
         return {"balance": self.balance * means}
-
-    @property
-    def _viscosity_width(self) -> float:
-        """Half the width of a viscous shock, as a share of the domain, per unit of viscosity."""
-        return 0.5 * self.problem.viscosity_unit / (self.problem.speed * self.problem.domain.length)
 
     def _times(self, anchors: Tensor, rng: np.random.Generator) -> Tensor:
         """Slice times from 0 to 1 at a random phase, closer together where the anchors are denser."""

@@ -115,9 +115,8 @@ class Trained:
         for name, noise in zip(self.design.quantities, self.design.noise.tolist(), strict=True):
             if name in observations.quantities:
                 errors, spread = abs(predicted[name] - observations[name]), spreads[f"{name} spread"]
-                if (
-                    missed := (errors > NORMAL_90 * np.hypot(noise, spread)).sum() / np.isfinite(errors).sum()
-                ) > MISSED:
+                missed = (errors > NORMAL_90 * np.hypot(noise, spread)).sum() / np.isfinite(errors).sum()
+                if missed > MISSED:
                     return f"the network misses {missed:.0%} of the readings of {name}"
         return ""
 

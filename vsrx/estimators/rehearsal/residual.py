@@ -131,10 +131,7 @@ class RehearsalResidual(Operator):
         if torch.rand((), generator=generator) < OUTAGES * USES:
             rasters[0] = scenarios.raster(stretch, _working(stretch, generator))
         inputs = torch.cat([raster(scenarios.noisy(drawn.readings, generator)) for raster in rasters])
-        # The half-width of a viscous shock, as a share of the domain, is half the viscosity in these units.
-        *early, last = (
-            0.5 * v * self.problem.viscosity_unit / self.problem.speed / self.problem.domain.length for v in viscosities
-        )
+        *early, last = (viscosity * self.problem.shock_width for viscosity in viscosities)
         fine = _blurred(drawn.fields, centres(drawn.fields.shape[2], drawn.fields), self.design.columns(), last)
         halved = fine.unflatten(1, (-1, 2)).mean(2)
         coarse = (_blurred(halved, self.design.columns()[0], self.design.columns(2), reach) for reach in early)

@@ -5,7 +5,6 @@ and at what level. They are found by approximate Bayesian computation: of many d
 have statistics like the real ones. A second round would count the same evidence twice.
 """
 
-import copy
 import math
 from dataclasses import dataclass
 
@@ -45,7 +44,7 @@ class Scenarios:
     """They are drawn on the CPU, in float32."""
 
     def __init__(self, problem: Problem, design: Design) -> None:
-        self.problem, self.design = copy.copy(problem.to(torch.empty(0))), design
+        self.problem, self.design = problem.to(torch.empty(0)), design
         self.problem.scattered = True  # so that only a stated condition holds in every scenario
         traces = Traces(self.problem)
         t = problem.points[:, 1].contiguous().numpy()
