@@ -6,6 +6,7 @@ from .api import load_problem as load_problem
 from .api import observations as observations
 from .api import simulate as simulate
 from .api import train as train
+from .base.components import Drawing as Drawing
 from .base.components import Section as Section
 from .base.curricula import Batch as Batch
 from .base.curricula import Curriculum as Curriculum
@@ -17,6 +18,7 @@ from .base.frame import Frame as Frame
 from .base.hookspecs import Add as Add
 from .base.hookspecs import hookimpl as hookimpl
 from .base.registry import load_plugin as load_plugin
+from .data.observations import Fault as Fault
 from .data.observations import Observations as Observations
 from .data.observations import Table as Table
 from .data.readers import Reader as Reader
@@ -37,6 +39,7 @@ from .laws.flux import Flux as Flux
 from .laws.observable import join as join
 from .laws.optional import Steps as Steps
 from .laws.parameters import Parameter as Parameter
+from .laws.profiles import Knots as Knots
 from .laws.profiles import Profile as Profile
 from .laws.profiles import evaluate as evaluate
 from .problem.estimate import Estimate as Estimate

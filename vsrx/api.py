@@ -14,9 +14,9 @@ from vsrx.base.components import Component, Section
 from vsrx.base.errors import InputError
 from vsrx.base.files import output, replacing, write
 from vsrx.base.process import own_torch
+from vsrx.data.coverage import Seen, coverage_of
 from vsrx.data.grids import Truth, TruthLike, read_truth
 from vsrx.data.points import write_rows
-from vsrx.geometry.cells import grid_shape
 from vsrx.problem.problem import Problem
 from vsrx.problem.workspace import Watcher, Workspace, timed
 from vsrx.recipe.case import Case, Sources, calibrated, load_case, pose, read, resolve, simulation_of
@@ -27,7 +27,7 @@ from vsrx.reports.tables import as_csv
 from vsrx.runs import reuse
 from vsrx.runs.folder import fit_folder, fresh_folder, is_unused
 from vsrx.runs.run import StoredRun
-from vsrx.runs.train import FIELD_NODES, fitted, refuse_used
+from vsrx.runs.train import field_shape, fitted, refuse_used
 
 
 class Run(StoredRun):
@@ -47,7 +47,7 @@ class Run(StoredRun):
         path = Path(path or self.folder / outputs.REPORT)
         own = path.resolve() == (self.folder / outputs.REPORT).resolve()
         with nullcontext(path) if own else output(path, "report", force) as target:
-            outputs.write_report(self, outputs.sections_of(self), target)
+            outputs.write_report(self, outputs.sections_of(self, outputs.answers_of(self)), target)
         return path
 
     @own_torch()
@@ -59,8 +59,10 @@ class Run(StoredRun):
             answers = [reuse.answer(self, member, case, refine, shared) for member in range(self.manifest.members)]
         other = self.with_estimates(lambda _, member: answers[member])
         other.domain, other.frame = case.domain, case.observations.frame.including(self.flux.quantities())
-        shape = grid_shape(case.domain, answers[0].resolution, FIELD_NODES)
-        other.manifest = self.manifest.model_copy(update={"windows": [case.domain.t], "grid": shape})
+        coverage = coverage_of(case.recipe.domain, case.observations, case.domain)
+        record = {"domain": case.domain, "coverage": coverage, "windows": [case.domain.t]}
+        other.manifest = self.manifest.model_copy(update=record)
+        other.manifest.grid = field_shape(other.manifest, answers[0], case.observations)
         said = dict.fromkeys(text for answer in answers for text in (*answer.warnings, *answer.notes))
         return other.field().assign_attrs(notes=" ".join(said))
 
@@ -89,14 +91,16 @@ class Run(StoredRun):
 
         return _presented(folder, case, report, watch, resume=False, workers=1, scheduler=None, instead=answer)
 
-    def answer(self, table: Path, out: Path, stack: int | None = None, *, force: bool = False, **spelling: Any) -> int:
-        """Write a CSV file with a row for each of a table's points, in flat memory, and return how many."""
-        count = 0
+    def answer(
+        self, table: Path, out: Path, stack: int | None = None, *, force: bool = False, **spelling: Any
+    ) -> list[str]:
+        """Write a CSV file with a row for each of a table's points, in flat memory, and say what was written."""
+        tally = np.zeros(len(Seen), int)
         with output(out, "predict", force, [table]) as target, replacing(target) as file:
             for points in self.points(table, **spelling):
                 write_rows(file, self.frame, points, self.values(points, stack), self.recipe.train.dtype)
-                count += len(points)
-        return count
+                tally += self.tally(points)
+        return [f"Wrote {tally.sum():,} rows to {out}", *self.explained(tally)]
 
 
 @own_torch()
@@ -135,10 +139,12 @@ def train(
 
 def _presented(folder: Path, case: Case, report: bool, watch: Watcher | None, **options: Any) -> Run:
     if watch:
-        watch({"folder": str(folder), "data": understood(case.observations)})
+        watch({"folder": str(folder), "section": understood(case.observations)})
     with fitted(folder, case, watch=watch, **options) as (chosen, selection):
         outputs.write_metrics(run := Run(folder), chosen, case.truth, selection)
-        outputs.write_results(run, report)
+        answers = outputs.write_results(run, report)
+    if watch and answers:
+        watch({"folder": str(folder), "section": answers[0]})
     return Run(folder)
 
 

@@ -32,7 +32,7 @@ def read(paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
 
     frame = vsrx.Frame(units={"t": "s", "x": "m", "speed": "m/s"}, factors={"t": 1, "x": 1, "speed": 1})
     table = vsrx.Table(
-        pd.concat([_readings(path, loops, data) for path in files["detector"]], ignore_index=True), frame
+        pd.concat([_readings(path, loops, data) for path in files["detector"]], ignore_index=True), frame, directed=True
     )
     _add_types(table)
     if others := [*files["net"][1:], *(path for tag in files.keys() - ROLES for path in files[tag])]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar, Literal
+from dataclasses import field
+from datetime import time
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import PositiveInt
 
@@ -10,6 +12,9 @@ import vsrx
 
 TOP_SPEED = 250 / 3.6
 CORNERS = ["start_longitude", "start_latitude", "end_longitude", "end_latitude"]  # of a segment
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+WEEK = get_args(Weekday)
+PEAKS = {"morning peak": (time(6), time(9)), "evening peak": (time(16), time(19))}
 
 
 class Traffic(vsrx.Application):
@@ -57,7 +62,19 @@ class Traffic(vsrx.Application):
     congested_below: Annotated[float, vsrx.Parameter(0, unit="km/h")] | None = None
     """A queue is slower than this; by default half the reference speed."""
     check_direction: bool = True
-    """Whether to refuse data whose congestion waves clearly run downstream."""
+    """Whether to take the direction of travel from the readings, and refuse a stated one that they contradict."""
+    check_health: bool = True
+    """Whether to mask stations on the days when they are dead, stuck or far from their neighbours."""
+    days: Literal["all", "weekdays", "weekends"] | tuple[Weekday, ...] = "all"
+    """Those that the typical day, the ranking and reliability count, or a list such as `["tue", "wed", "thu"]`."""
+    hours: tuple[time, time] | None = None
+    """The same for times of day, such as `["15:00", "19:00"]`."""
+    peaks: dict[str, tuple[time, time]] = field(default_factory=PEAKS.copy)
+    """Weekday periods by name, each with its own row of reliability. By default 06:00 to 09:00 and 16:00 to 19:00."""
+
+    def weekdays(self) -> tuple[str, ...]:
+        named = {"all": WEEK, "weekdays": WEEK[:5], "weekends": WEEK[5:]}
+        return named[self.days] if isinstance(self.days, str) else self.days
 
     def locate(self, sensors: vsrx.Table) -> vsrx.Table:
         from vsrx_traffic.segments import locate
@@ -75,7 +92,7 @@ class Traffic(vsrx.Application):
         return screen(self, table)
 
     def inspect(self, observations: vsrx.Observations) -> list[vsrx.Section]:
-        from vsrx_traffic.health import inspect
+        from vsrx_traffic.inspection import inspect
 
         return inspect(observations)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.optimize import least_squares
 from scipy.spatial import KDTree
@@ -17,6 +18,7 @@ KMH = 1 / 3.6
 BOUNDS = {"free_speed": (20 * KMH, 170 * KMH), "wave_speed": (8 * KMH, 32 * KMH)}
 FREE, QUEUED = 70 * KMH, 50 * KMH  # speeds that are surely on one branch of a motorway's diagram
 CLEAR = 0.015  # readings lie on a clear branch within this share of their range
+LEAST = 10  # readings that show one station's branch
 ENOUGH = 0.02  # the share of readings that shows a branch
 
 
@@ -65,13 +67,36 @@ def calibrate(diagram: D, observations: vsrx.Observations) -> D:
     fitted, scatter = _fit(diagram, shown, pairs)
     if "wave_speed" in names and scatter > CLEAR and queued:
         # Real queues scatter too widely to show a slope, but their waves can be timed from sensor to sensor.
-        timed = _within(diagram, {"wave_speed": WaveProcess(observations, "speed").wave_speed})
+        timed = _within(diagram, {"wave_speed": WaveProcess(observations, ["speed"]).covariance.wave_speed})
         fitted, _ = _fit(timed, [name for name in shown if name != "wave_speed"], pairs)
 
     # Training would trade these against real traffic's departures from LWR, so where the scatter has fixed them, or
     # speeds alone never can, they stay. Elsewhere, it goes on learning them.
     settled = len(pairs) or (observations.quantities == ["speed"] and "jam_density" in names)
+    fitted = _along_the_road(fitted, observations) if len(pairs) and diagram.uniform else fitted
     return fitted.with_values({"learn": tuple(name for name in diagram.learn if not (settled and name in names))})
+
+
+def _along_the_road(diagram: D, observations: vsrx.Observations) -> D:
+    """Each station's pace, from its light traffic, and its width, from its queues and the most that it carried."""
+    rows = observations.rows.query("sensor != ''").reindex(columns=["x", "speed", "flow", "density"])
+    if rows["x"].nunique() < 2:
+        return diagram
+    read = {name: torch.tensor(rows[name].to_numpy()) for name in ("speed", "density")}
+    densities = torch.linspace(0, diagram.jam_density, 1000, dtype=torch.float64)
+    capacity, top = float((densities * diagram.speed(densities)).max()), rows.groupby("x")["flow"].quantile(0.99)
+
+    def usual(ratios: pd.Series) -> pd.Series:
+        groups = ratios.groupby(rows["x"])
+        return groups.median().where(groups.count() >= LEAST).interpolate("index", limit_direction="both").fillna(1)
+
+    light = (rows["speed"] > 0.6 * diagram.free_speed) & (rows["flow"] < 0.7 * rows["x"].map(top))
+    paces = usual((rows["speed"] / diagram.speed(read["density"]).numpy()).where(light)).clip(0.5, 2)
+    speed = read["speed"] / torch.tensor(rows["x"].map(paces).to_numpy())
+    ratios = rows["density"] / diagram.infer({"speed": speed.nan_to_num()})[:, 0].numpy()
+    widths = np.fmax(usual(ratios.where((speed < 0.45 * diagram.free_speed).numpy())), top / (capacity * paces))
+    scales = {"pace": paces, "width": widths.clip(0.1, 10)}
+    return diagram.with_values({n: vsrx.Knots(at=v.index.tolist(), values=v.tolist()) for n, v in scales.items()})
 
 
 def _regimes(observations: vsrx.Observations) -> tuple[float | None, bool]:

@@ -30,12 +30,13 @@ class Peaked(Diagram):
 
     def numerical_flux(self, left: Tensor, right: Tensor, point: Tensor) -> Tensor:
         """Godunov's: the lesser of what the left can send and the right can take."""
-        return self.flux(left.clamp(max=self.critical), point).minimum(self.flux(right.clamp(min=self.critical), point))
+        own = self.at(point)
+        return own.flux(left.clamp(max=own.critical), point).minimum(own.flux(right.clamp(min=own.critical), point))
 
     def _exact(
         self, initial: vsrx.Steps, ends: Sequence[vsrx.Steps | None], t: np.ndarray, x: np.ndarray
     ) -> np.ndarray | None:
-        return None if len(self.inflow) else lax_hopf(self, initial, ends, t, x)[..., None]
+        return None if len(self.inflow) or not self.uniform else lax_hopf(self, initial, ends, t, x)[..., None]
 
 
 class Greenshields(Peaked):
@@ -47,7 +48,7 @@ class Greenshields(Peaked):
         return density * (-self.free_speed / self.jam_density) + self.free_speed
 
     def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
-        return (self.speed(2 * u),) * 2
+        return (self.at(point).speed(2 * u),) * 2
 
     @property
     def critical(self) -> float:
@@ -66,13 +67,15 @@ class Triangular(Peaked):
     exact = Peaked._exact
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
-        return (self.free_speed * u).minimum(self.wave_speed * (self.jam_density - u))
+        own = self.at(point)
+        return (own.free_speed * u).minimum(own.wave_speed * (own.jam_density - u))
 
     def speed(self, density: Tensor) -> Tensor:
         return self.wave_speed * (self.jam_density / density.clamp(min=self.critical) - 1)
 
     def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
-        return ((u <= self.critical).to(u) * (self.free_speed + self.wave_speed) - self.wave_speed,) * 2
+        own = self.at(point)
+        return ((u <= own.critical).to(u) * (own.free_speed + own.wave_speed) - own.wave_speed,) * 2
 
     @property
     def critical(self) -> float:
@@ -104,6 +107,7 @@ class Concave(Diagram):
     def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         import torch
 
-        weights, share = torch.as_tensor(self.shape, dtype=u.dtype, device=u.device), u / self.jam_density
+        own = self.at(point)
+        weights, share = torch.as_tensor(self.shape, dtype=u.dtype, device=u.device), u / own.jam_density
         queued = sum(w / (1 - peak) * (share > peak) for w, peak in zip(weights, self.PEAKS, strict=True))
-        return (self.free_speed * (1 - queued / weights.sum()),) * 2
+        return (own.free_speed * (1 - queued / weights.sum()),) * 2

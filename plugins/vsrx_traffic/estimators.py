@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
 
 import vsrx
+from vsrx_traffic.neighbours import WAVE, neighbourhoods
 
 KMH = 1 / 3.6
-WAVE = 5.0  # m/s: about the speed of waves in a queue, which makes distance and time comparable
 Field = Callable[[np.ndarray], dict[str, np.ndarray]]  # of points (N, 2) as (t, x)
 
 
@@ -20,17 +20,15 @@ class RoadEstimator(vsrx.Estimator):
         if not observations.frame.units:
             raise vsrx.InputError("a road estimator needs data with units, such as 't [s],x [m],speed [km/h]'")
         names = ["speed", "flow"] if {"speed", "flow"} <= set(names) else names  # density is then their ratio
-        fields = [self.field(observations, name) for name in names]
-
-        def together(points: np.ndarray) -> dict[str, np.ndarray]:
-            return {key: values for field in fields for key, values in field(points[:, [1, 0]]).items()}
-
-        return vsrx.Pointwise(problem.flux, problem.domain, together, observations.resolution(WAVE))
+        field = self.field(observations, names)
+        estimate = vsrx.Pointwise(problem.flux, problem.domain, lambda p: field(p[:, [1, 0]]), observations.resolution(WAVE))
+        estimate.kinks = observations.stations.to_numpy()
+        return estimate
 
     def smooths(self) -> bool:
         return True
 
-    def field(self, observations: vsrx.Observations, name: str) -> Field:
+    def field(self, observations: vsrx.Observations, names: list[str]) -> Field:
         raise NotImplementedError
 
 
@@ -46,22 +44,6 @@ def readings(observations: vsrx.Observations, name: str) -> tuple[np.ndarray, np
     return rows[["t", "x"]].to_numpy(copy=True), rows[name].to_numpy(copy=True)
 
 
-def neighbourhoods(known: np.ndarray, wanted: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Tiles of the wanted points, each with the `count` known points nearest its middle, which reach well past it."""
-    from scipy.spatial import KDTree
-
-    known, wanted = known / [1, WAVE], wanted / [1, WAVE]
-    tree, count, tiles = KDTree(known), min(count, len(known)), [np.arange(len(wanted))]
-    while tiles:
-        tile = tiles.pop()
-        low, high = wanted[tile].min(0), wanted[tile].max(0)
-        distances, near = tree.query((low + high) / 2, range(1, count + 1))
-        if len(tile) <= 3000 and (count == len(known) or np.hypot(*(high - low)) <= distances[-1]):
-            yield tile, np.sort(near)
-        else:
-            tiles += np.array_split(tile[wanted[tile, (high - low).argmax()].argsort(kind="stable")], 2)
-
-
 class AdaptiveSmoothing(RoadEstimator):
     """Treiber and Helbing's adaptive smoothing: two kernels, sheared along free and congested waves, mixed by speed."""
 
@@ -74,7 +56,7 @@ class AdaptiveSmoothing(RoadEstimator):
     width: Annotated[float, vsrx.Parameter(0, unit="km/h")] = 20 * KMH
     """The range of speed over which one gives way to the other."""
 
-    def field(self, observations: vsrx.Observations, name: str) -> Field:
+    def field(self, observations: vsrx.Observations, names: list[str]) -> Field:
         sigma = spacing(observations) / 2
         tau = observations.period / 2 if len(observations.stations) else 5.0
 
@@ -84,7 +66,7 @@ class AdaptiveSmoothing(RoadEstimator):
 
             points, values = readings(observations, quantity)
             out = np.empty((2, len(wanted)))
-            for tile, near in neighbourhoods(points, wanted, 1500):
+            for tile, (near,) in neighbourhoods([points], wanted, 1500):
                 a, b = (torch.tensor(p - points[near[0]]).float() for p in (wanted[tile], points[near]))
                 for k, wave in enumerate((self.free_wave, -self.congested_wave)):
                     shear = torch.tensor([[1 / tau, 0], [-1 / (wave * tau), 1 / sigma]])
@@ -93,12 +75,10 @@ class AdaptiveSmoothing(RoadEstimator):
             return out
 
         def mixed(wanted: np.ndarray) -> dict[str, np.ndarray]:
-            free, congested = both = smoothed(name, wanted)
-            if "speed" not in observations.quantities:
-                return {name: both.mean(0)}
-            slowest = (both if name == "speed" else smoothed("speed", wanted)).min(0)
-            share = (1 + np.tanh((self.threshold - slowest) / self.width)) / 2
-            return {name: share * congested + (1 - share) * free}
+            both, share = {name: smoothed(name, wanted) for name in names}, 0.5
+            if "speed" in both:
+                share = (1 + np.tanh((self.threshold - both["speed"].min(0)) / self.width)) / 2
+            return {name: share * congested + (1 - share) * free for name, (free, congested) in both.items()}
 
         return mixed
 
@@ -106,8 +86,7 @@ class AdaptiveSmoothing(RoadEstimator):
 class Kriging(RoadEstimator):
     """A Gaussian process whose covariance follows traffic waves, with its speeds and scales fitted to the readings."""
 
-    def field(self, observations: vsrx.Observations, name: str) -> Field:
+    def field(self, observations: vsrx.Observations, names: list[str]) -> Field:
         from vsrx_traffic.kriging import WaveProcess
 
-        process = WaveProcess(observations, name)
-        return lambda wanted: dict(zip((name, f"{name} spread"), process(wanted), strict=True))
+        return WaveProcess(observations, names)

@@ -5,13 +5,12 @@ import pandas as pd
 
 import vsrx
 from vsrx_traffic.application import Traffic
-from vsrx_traffic.health import CONGESTED
+from vsrx_traffic.health import MEASURES, SPACING
+from vsrx_traffic.panel import CONGESTED
 
-MEASURES = ["speed", "flow", "density", "occupancy"]
 MOMENT = ["t", "x", "duration", "sensor"]
 ABREAST = 20.0  # metres within which detectors on different lanes are one station: a hundredth of a mile, and a little
 COVERED = 0.5  # the occupancy above which a loop that no vehicle passed has one standing on it
-SPACING = 7.5  # metres of lane for each vehicle in a standing queue
 TOTALS = r"(?i)all|all lanes|tot|total|totals|sum|combined|both|station|agg.*|average|avg|mean"
 
 
@@ -106,6 +105,7 @@ def combine(table: vsrx.Table) -> None:
     lanes = rows.groupby(MOMENT, sort=False)
     road, sums = lanes[[*MEASURES, "lanes", "known"]].mean(), lanes[["counted", "present"]].sum()
     road["speed"] = (sums["counted"] / sums["present"]).fillna(road["speed"])
+    road[["source", "row"]] = lanes[["source", "row"]].first()
     road["density"] = road.pop("known").where(road["density"].notna())
     road[["flow", "density"]] = road[["flow", "density"]].mul(road["lanes"], axis=0)
     if missing := int((road["lanes"] - lanes["flow"].count()).clip(lower=0)[road["flow"].notna()].sum()):

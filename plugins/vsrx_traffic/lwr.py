@@ -30,12 +30,41 @@ class Diagram(vsrx.Flux):
     """Net inflow per length in each reach: ramps, and detectors' bias. Learning it makes a reach of each gap."""
     reaches: Annotated[tuple[float, ...], vsrx.Parameter(unit="m")] = ()
     """The reaches' ends, rising in the direction of travel."""
+    width: vsrx.Knots | None = None
+    """A factor on all densities and flows along the road, as lanes give. Calibration finds it at each station."""
+    pace: vsrx.Knots | None = None
+    """The same on all speeds and flows."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(min(factor.values) <= 0 for factor in (self.width, self.pace) if factor):
+            raise ValueError("width and pace must be positive")
+
+    @property
+    def uniform(self) -> bool:
+        return self.width is None and self.pace is None
+
+    @property
+    def densest(self) -> float:
+        return self.jam_density * max(self.width.values) if self.width else self.jam_density
+
+    def scales(self, x: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """The width and the pace at places."""
+        return self.width.of(x) if self.width else 1.0, self.pace.of(x) if self.pace else 1.0
+
+    def at(self, point: Tensor) -> Self:
+        """The diagram at points (..., 2), with parameters (..., 1)."""
+        if self.uniform:
+            return self
+        scales = dict(zip(("veh/km", "km/h"), self.scales(point[..., :1]), strict=True))
+        local = {n: getattr(self, n) * scales[p.unit] for n, p in self.parameters().items() if p.unit in scales}
+        return self.with_values(local | {"width": None, "pace": None})
 
     def speed(self, density: Tensor) -> Tensor:
         raise NotImplementedError
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
-        return u * self.speed(u)
+        return u * self.at(point).speed(u)
 
     def source(self, u: Tensor, point: Tensor) -> Tensor | None:
         if not len(self.inflow):
@@ -46,10 +75,10 @@ class Diagram(vsrx.Flux):
         return torch.nn.functional.pad(inflow, (1, 1))[torch.bucketize(point[..., :1].contiguous(), edges)]
 
     def admit(self, u: Tensor) -> Tensor:
-        return u.clamp(min=0).clamp(max=self.jam_density)
+        return u.clamp(min=0).clamp(max=self.densest)
 
     def observe(self, u: Tensor, point: Tensor) -> dict[str, Tensor]:
-        speed = self.speed(u[..., 0])
+        speed = self.at(point).speed(u)[..., 0]
         return {"speed": speed, "flow": u[..., 0] * speed}
 
     def average(self, values: Mapping[str, Tensor], axis: int) -> dict[str, Tensor]:
@@ -58,7 +87,7 @@ class Diagram(vsrx.Flux):
         return means | {"speed": (values["speed"] * vehicles).sum(axis) / vehicles.sum(axis)}
 
     def limits(self, quantity: str) -> tuple[float, float]:
-        return 0, float(self.jam_density) if quantity == "density" else float("inf")
+        return 0, float(self.densest) if quantity == "density" else float("inf")
 
     def reconcile(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         """Keep flow = density x speed, by way of the two that detectors measure."""
@@ -69,6 +98,12 @@ class Diagram(vsrx.Flux):
             values["density"] = self.admit(density)
             values["flow"] = values["density"] * speed
         return values
+
+    def state(self, readings: Mapping[str, Tensor], point: Tensor) -> Tensor:
+        width, pace = self.scales(point[..., 0])
+        scales = {"density": width, "speed": pace, "flow": width * pace}
+        typical = self.infer({name: v / scales[name] for name, v in readings.items() if name in scales})
+        return (typical[..., 0] * width)[..., None]
 
     def infer(self, readings: Mapping[str, Tensor]) -> Tensor:
         """In a queue, speed tells the density best; in free flow it hardly changes, and the others do."""
@@ -100,16 +135,17 @@ class Diagram(vsrx.Flux):
     def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:
         """A flow is what free traffic brings to the entry, or what a queue beyond the exit lets through."""
         if "flow" not in given or len(given) > 1:
-            return self.infer(given)
+            return self.state(given, point)
         import torch
 
         densities = torch.linspace(0, 1, 4001).to(u) * self.jam_density
         densities = densities.flip(0) if outward > 0 else densities
         flows = (densities * self.speed(densities)).cummax(0).values
-        flow = given["flow"].minimum(flows[-1]).relu()
+        width, pace = self.scales(point[..., 0])
+        flow = (given["flow"] / (width * pace)).minimum(flows[-1]).relu()
         above = torch.searchsorted(flows, flow.contiguous()).clamp(min=1)
         share = (flow - flows[above - 1]) / (flows[above] - flows[above - 1])
-        return densities[above - 1].lerp(densities[above], share)[..., None]
+        return (densities[above - 1].lerp(densities[above], share) * width)[..., None]
 
     def calibrate(self, observations: vsrx.Observations) -> Self:
         from vsrx_traffic.calibration import calibrate

@@ -6,16 +6,14 @@ import numpy as np
 import pandas as pd
 
 import vsrx
-from vsrx_traffic import lanes
+from vsrx_traffic import direction, health, lanes, probes
 from vsrx_traffic.application import TOP_SPEED, Traffic
-from vsrx_traffic.health import AT, runs_backwards
-from vsrx_traffic.lanes import MEASURES
+from vsrx_traffic.health import MEASURES
 
 LABELS = ("station", "lane", "lanes", "imputed")
 YES = ("1", "true", "yes", "y")
 RAMPS = r"(?i)or|fr|ff|hv|cd|ch|hov|(on|off|entry|exit)?[ _-]?ramp"  # PeMS's codes, and plain words
 LANE_FLOW, LANE_DENSITY = 4500 / 3600, 0.3  # more than any lane can carry, even over half a minute
-FAULTY = 0.005  # a station with a larger share of impossible readings is named
 MOST_CHOICES = 8  # that a message spells out in full
 MOST_LANES = 10  # assumed where the count is unknown
 
@@ -25,6 +23,10 @@ def select(options: Traffic, table: vsrx.Table) -> vsrx.Table:
         raise vsrx.InputError(
             "road data need units. Head the columns like 't [s],x [m],speed [km/h]', or set data.units."
         )
+    if options.days != "all" and (table.frame.typical or not table.frame.dated):
+        raise vsrx.InputError("application.days needs data with dates")
+    if options.hours and not table.frame.dated:
+        raise vsrx.InputError("application.hours needs data with times of day")
     for label in ("road", "direction", "lane"):
         if (wanted := getattr(options, label)) is not None:
             names = table.rows.reindex(columns=[label])[label].astype("str")
@@ -45,8 +47,8 @@ def select(options: Traffic, table: vsrx.Table) -> vsrx.Table:
             for _, way in ways.iterrows()
         )
         raise vsrx.InputError(f"the data mix {len(ways)} carriageways. Choose one: {choices}")
-    if "falling" in rows:  # from a reader that knows its agency's mileposts
-        table.frame.falling = bool(rows["falling"].any())
+    if "falling" in rows:  # from a reader or a table that knows which way its positions run
+        table.frame.falling, table.directed = bool(rows["falling"].any()), True
     table.rows = rows.assign(lanes="1") if options.lane is not None else rows.copy()
     return table
 
@@ -73,15 +75,13 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
         raise vsrx.InputError("no vehicle passed any of these detectors: every flow is zero")
     lanes.stand(table)
     lanes.combine(table)
-    rows = table.rows
-    _complete(options, rows)
-    table.rows = rows.dropna(axis=1, how="all")
-    if options.check_direction and runs_backwards(rows.assign(x=-rows["x"] if table.frame.falling else rows["x"])):
-        raise vsrx.InputError(
-            f"congestion waves in these data run with the traffic, which real ones never do: positions probably "
-            f"{'rise' if table.frame.falling else 'fall'} in the direction of travel. "
-            f"Set data.falling={str(not table.frame.falling).lower()}."
-        )
+    _complete(options, table.rows)
+    if options.check_direction:
+        direction.settle(table, probes.heading(table))
+    probes.check(table)
+    if options.check_health:
+        health.judge(table)
+    table.rows = table.rows.dropna(axis=1, how="all")
     return table
 
 
@@ -89,6 +89,7 @@ def _mask(table: vsrx.Table, rows: pd.DataFrame) -> None:
     marked = rows["imputed"].isin([word for word in rows["imputed"].unique() if str(word).lower() in YES])
     imputed = marked & rows[MEASURES].notna().any(axis=1)
     table.set_aside("marked as imputed", rows[imputed])
+    health.record(table, rows[imputed], "imputed")
     rows.loc[imputed, MEASURES] = np.nan
 
     empty = (rows["flow"] == 0) & rows["speed"].notna() & ~(rows["speed"].between(0, 1) & (rows["density"] > 0))
@@ -109,10 +110,8 @@ def _mask(table: vsrx.Table, rows: pd.DataFrame) -> None:
         impossible = too_high | (rows[name] < 0)
         if name == "speed":
             impossible |= (rows["speed"] == 0) & (rows["flow"] > 0)
-        faulty = (impossible.groupby(rows["sensor"]).transform("mean") > FAULTY) & (rows["sensor"] != "")
-        table.set_aside(f"impossible {name}", rows[impossible & ~faulty])
-        for sensor, own in rows[impossible & faulty].groupby("sensor"):
-            table.set_aside(f"impossible {name}{AT}{sensor}", own)
+        table.set_aside(f"impossible {name}", rows[impossible])
+        health.record(table, rows[impossible], f"impossible {name}")
         rows.loc[impossible, name] = np.nan
 
 

@@ -21,7 +21,7 @@ def locate(table: vsrx.Table) -> vsrx.Table:
     rows = rows.dropna(subset=["order", "length"]).drop_duplicates([n for n in rows if n != "row"])
     ways = rows.groupby(["road", "direction"], dropna=False)
     rows["x"] = pd.concat([_starts(way) for _, way in ways]) + rows["length"] / 2
-    table.rows = rows[[*(name for name in table.rows if name not in ("order", *CORNERS)), "x"]]
+    table.rows = rows[[*(name for name in table.rows if name not in ("order", *CORNERS)), "x"]].assign(falling=False)
     table.frame.units["x"], table.frame.factors["x"] = (
         table.frame.units.pop("length"),
         table.frame.factors.pop("length"),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, dataclass_transform
 
 import pydantic
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+Drawing: TypeAlias = Callable[[], "Figure"]
 Choice = dict[str, Any]  # a component's `name`, and its options
 Choices = dict[str, dict[str, Any]]  # options by component name, in call order
 
@@ -48,4 +49,5 @@ class Section:
     title: str
     text: str = ""
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    figures: list[Callable[[], Figure]] = field(default_factory=list)
+    figures: list[Drawing] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # which a page shows before anything else

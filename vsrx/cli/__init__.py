@@ -78,7 +78,7 @@ def train(
     out: Annotated[Path | None, Option(help="The run folder. [default: a new one under runs/]")] = None,
     seed: Annotated[int | None, Option(help="Short for --set train.seed=N.")] = None,
     changes: Set = None,
-    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out, or add days to it.")] = False,
     plugin: Plugin = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -132,8 +132,7 @@ def predict(
     if others := spelling.keys() - {"data.dayfirst", "data.yearfirst", "data.decimal"}:
         raise InputError(f"predict can set only data.dayfirst, data.yearfirst and data.decimal, not {min(others)}")
     spelling = {key.removeprefix("data."): value for key, value in spelling.items()}
-    count = _open(run, plugin).answer(points, out, stack, force=force, **spelling)
-    _say(f"Wrote {count:,} rows to {out}")
+    _say("\n".join(_open(run, plugin).answer(points, out, stack, force=force, **spelling)))
 
 
 @app.command()

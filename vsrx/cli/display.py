@@ -52,7 +52,7 @@ class Progress:
     def __call__(self, event: Mapping[str, Any]) -> None:
         if "folder" in event:
             self.folder = event["folder"]
-            show_sections([event["data"]], self.console)
+            show_sections([event["section"]], self.console)
             return
         if (note := event.get("note")) and note != self.note:
             self.note = note
@@ -110,6 +110,8 @@ def show_sections(sections: Sequence[Section], console: Console | None = None) -
 
     console = console or _console()
     for section in sections:
+        for warning in section.warnings:
+            console.print(printable(f"WARNING: {warning}"))
         if section.text or section.tables:
             console.print(Text(section.title, "bold"), printable(section.text), sep="\n")
         for frame in section.tables.values():

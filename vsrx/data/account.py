@@ -20,6 +20,8 @@ def account(table: Table, shown: Callable[[str], str]) -> Account:
             places.setdefault(reason, []).append(f"{source}, {_ranges(np.unique(rows))}")
     return Account(
         notes=[shown(note) for note in dict.fromkeys([*notes, *table.notes])],
+        warnings=[shown(warning) for warning in table.warnings],
+        faults=table.faults,
         rows={reason: shown("; ".join(found)) for reason, found in places.items()},
     )
 

@@ -9,6 +9,7 @@ from vsrx.base.clock import DAY, zone
 from vsrx.base.errors import InputError
 from vsrx.base.frame import Frame
 from vsrx.base.units import amount
+from vsrx.data.coverage import read_times
 from vsrx.data.observations import Observations, Table
 from vsrx.data.settings import Extent, Moment
 from vsrx.geometry.domain import Domain
@@ -18,7 +19,8 @@ def domain_of(extent: Extent, observations: Observations) -> Domain:
     """The recipe's extent, or else the data's."""
     frame, t, x, half = observations.frame, observations["t"], observations["x"], observations["duration"] / 2
     times, span = _spans(extent, frame, float(t.min()))
-    times = times or (float((t - half).min()), float((t + half).max()))
+    read = read_times(observations, np.inf)[0] if extent.gap else (float((t - half).min()), float((t + half).max()))
+    times = times or read
     ends = np.array(span) * (-1 if frame.falling else 1) if span else np.array(observations.ends or x)
     span = float(ends.min()), float(ends.max())
     if span[0] == span[1]:

@@ -11,6 +11,7 @@ from vsrx.base.clock import zone
 from vsrx.base.errors import InputError, nearest, reading
 from vsrx.base.registry import choice_of
 from vsrx.data.account import account
+from vsrx.data.coverage import drop_isolated, drop_strays
 from vsrx.data.extent import crop
 from vsrx.data.files import SHORTER, Files, gathered
 from vsrx.data.headers import IDS, Vocabulary, identity
@@ -41,20 +42,23 @@ def read_observations(
         table = _together(_read(files, frames, readers, vocabulary, screening), vocabulary)
         table = screening.select(table)
         if data.falling is not None:
-            table.frame.falling = data.falling
+            table.frame.falling, table.directed = data.falling, True
+        drop_strays(table)
         _name_sensors(table)
         _exclude(table, data)
         _merge_repeats(table, vocabulary)
         crop(table, extent)
-        return _observations(screening.screen(table), own, files.shown)
+        return _observations(screening.screen(table), own, extent, files.shown)
 
 
-def _observations(table: Table, own: dict[str, str], shown: Callable[[str], str]) -> Observations:
+def _observations(table: Table, own: dict[str, str], extent: Extent, shown: Callable[[str], str]) -> Observations:
     measured = [name for name in own if name in table.rows]
-    rows = table.rows.dropna(subset=measured, how="all")
-    if rows.empty or not measured:
+    table.rows = table.rows.dropna(subset=measured, how="all")
+    if table.rows.empty or not measured:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in table.masked.items())
         raise InputError(f"no usable readings are left{f' (set aside: {reasons})' if reasons else ''}")
+    drop_isolated(table, extent)
+    rows = table.rows
     x, half = -rows["x"] if table.frame.falling else rows["x"], rows.reindex(columns=["length"])["length"].fillna(0) / 2
     rows = rows[[*PLACE, *measured]].assign(x=x).sort_values([*PLACE, *measured]).reset_index(drop=True)
     ends = float((x - half).min()), float((x + half).max())
@@ -137,6 +141,7 @@ def _together(tables: Sequence[Table], vocabulary: Vocabulary) -> Table:
         if other.zoneless != frame.zoneless:
             raise InputError(f"{names} cannot be lined up: only one names its time zone. Set data.timezone.")
         frame.units, frame.factors = other.units | frame.units, other.factors | frame.factors
+        first.directed |= table.directed
         frame.timezone = other.timezone if frame.timezone == "UTC" else frame.timezone
         first.files, first.notes, first.unused = (
             first.files + table.files,
@@ -167,6 +172,7 @@ def _name_sensors(table: Table) -> None:
     fixed = (visits > 1) & ((best >= 0.5 * times) | few) & (visits >= 0.02 * best)
     places = rows["x"][fixed].drop_duplicates()
     names = rows["x"].map(pd.Series([f"{x / table.frame.factors.get('x', 1):.8g}" for x in places], places, "str"))
+    rows["track"] = sensor.where(moving)
     rows["sensor"] = sensor.where(sensor.notna(), names.where(fixed)).mask(moving).fillna("").astype("str")
 
 

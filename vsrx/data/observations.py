@@ -14,12 +14,23 @@ from vsrx.base.frame import Frame
 PLACE = ["t", "x", "duration", "sensor"]
 
 
+class Fault(BaseModel):
+    """Some of a fixed sensor's readings, from one day, that are set aside as wrong."""
+
+    sensor: str
+    x: float  # as the user counts it
+    start: float
+    end: float
+    readings: int
+    reason: str
+
+
 @dataclass
 class Table:
     """Readings in SI units, with x still counted as the user counts it.
 
     `rows` has `t` (the middle of the reading's interval), `x`, `duration`, the quantities, and `source` and `row` for
-    messages. It may have `sensor` and `station`, the `length` of road that a reading covers, and labels that an
+    messages. It may have `sensor` and `station`, a moving sensor's `track`, the `length` of road that a reading covers, and labels that an
     application understands.
     """
 
@@ -29,6 +40,9 @@ class Table:
     unused: list[pd.DataFrame] = field(default_factory=list)  # their `reason`, `source` and `row`
     files: list[tuple[str, str]] = field(default_factory=list)  # each source, and what was made of it
     notes: list[str] = field(default_factory=list)  # sentences on whatever else was decided
+    warnings: list[str] = field(default_factory=list)  # and on what had to be assumed, and may be wrong
+    faults: list[Fault] = field(default_factory=list)
+    directed: bool = False  # whether the user or the files have said which way the flow goes
 
     def count(self, reason: str, number: int) -> None:
         if number:
@@ -52,6 +66,8 @@ class Account(BaseModel):
     """What was understood of the files."""
 
     notes: list[str] = []
+    warnings: list[str] = []
+    faults: list[Fault] = []
     rows: dict[str, str] = {}  # which were set aside, by reason
 
 

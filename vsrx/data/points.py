@@ -19,8 +19,8 @@ from vsrx.geometry.domain import Domain, inside
 CHUNK = 250_000
 
 
-def read_points(source: Source, frame: Frame, domain: Domain, spelling: Vocabulary) -> Iterator[np.ndarray]:
-    """Points (N, 2) in SI units, inside the domain."""
+def read_points(source: Source, frame: Frame, domain: Domain | None, spelling: Vocabulary) -> Iterator[np.ndarray]:
+    """Points (N, 2) in SI units, inside the domain if there is one."""
     sheets = (sheet for sheet in read_sheets(source, spelling, CHUNK) if len(sheet.cells))
     if (first := next(sheets, None)) is None:
         raise InputError(f"{'the DataFrame' if isinstance(source, pd.DataFrame) else source} has a header but no rows")
@@ -32,7 +32,7 @@ def read_points(source: Source, frame: Frame, domain: Domain, spelling: Vocabula
         t = converter.times(x)["t"]
         refuse_other_clock(sheet, converter.frame, frame)
         headers = {"t": converter.time_columns()[-1].header, "x": converter.column("x").header}
-        for name, values, (low, high) in (("t", t, domain.t), ("x", x, domain.x)):
+        for name, values, (low, high) in (("t", t, domain.t), ("x", x, domain.x)) if domain else ():
             if (outside := ~inside(values, (low, high))).any():
                 ends = f"{frame.spell(name, low)} to {frame.spell(name, high)}"
                 sheet.refuse(headers[name], outside, f"is outside the trained domain, {ends}")
@@ -49,17 +49,27 @@ def refuse_other_clock(sheet: Sheet, written: Frame, run: Frame) -> None:
         raise InputError(f"{sheet.source} names its time zone, but the run's data did not. Give times on their clock.")
 
 
-def write_rows(file: BinaryIO, frame: Frame, points: np.ndarray, values: dict[str, np.ndarray], dtype: str) -> None:
-    """Append SI values to a CSV file, in the user's units."""
+def write_rows(
+    file: BinaryIO, frame: Frame, points: np.ndarray, values: dict[str, np.ndarray], dtype: str, digits: int = 12
+) -> None:
+    """Append SI values to a CSV file, in the user's units, rounded to so many digits."""
     x, t = points.T
-    columns = {frame.header(name): (at / frame.factor(name)).round(12) + 0.0 for name, at in (("t", t), ("x", x))}
+    columns = {
+        frame.header(name): (at / frame.factor(name)).round(min(digits + 2, 12)) + 0.0
+        for name, at in (("t", t), ("x", x))
+    }
     if "t" in columns and frame.dated:
         codes, distinct = pd.factorize(t)
         columns["t"] = frame.stamps(distinct).astype(str).to_numpy()[codes]
     for name, v in values.items():
         quantity = name.removesuffix(" low").removesuffix(" high")
-        columns[frame.header(name, quantity)] = (v / frame.factor(quantity)).astype(dtype)
+        columns[frame.header(name, quantity)] = _rounded(v / frame.factor(quantity), digits).astype(dtype)
     if not file.tell():
         file.write(pd.DataFrame(columns=list(columns)).to_csv(index=False, lineterminator="\n").encode())
     table = pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
     pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"))
+
+
+def _rounded(values: np.ndarray, digits: int) -> np.ndarray:
+    scale = 10.0 ** (digits - 1 - np.floor(np.log10(abs(values.astype(float)) + 1e-200)))
+    return np.asarray((values * scale).round() / scale)

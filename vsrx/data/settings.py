@@ -1,11 +1,12 @@
 """The keys of a recipe that say what to read."""
 
 from datetime import date, datetime, time
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat
 
 from vsrx.base.components import Settings
+from vsrx.laws.parameters import Parameter
 
 Moment = float | datetime | date | time | str
 
@@ -19,6 +20,10 @@ class Extent(Settings):
     """The same in space. Text such as `"2.5 km"` has its own unit."""
     periodic: bool = False
     """Whether the two ends are joined."""
+    gap: Annotated[float, Parameter(0, unit="s")] | None = None
+    """A longer time with no reading is left empty. By default the law fills it."""
+    reach: Annotated[float, Parameter(0, unit="m")] | None = None
+    """With `gap`: further than this beyond the last working sensor, the field is empty, or extrapolated if `x` is set."""
 
 
 class Layout(Settings):

@@ -28,7 +28,7 @@ class Auto(Pinn):
         if workspace.started and (begun := workspace.load()["estimator"]) != name:
             name, reason = begun, "the fit began so"
         note = f"The estimator is {name}, since {reason}. The key `estimator` chooses another."
-        workspace.watch({"progress": 0, "note": note})
+        workspace.watch({"progress": 0} if self.guide else {"progress": 0, "note": note})
         fit_in = super().fit_in if name == "pinn" else Rehearsal(training=self.training).fit_in
         estimate = fit_in(workspace, problem)
         estimate.notes.insert(0, note)

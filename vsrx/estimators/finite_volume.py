@@ -49,4 +49,4 @@ class FiniteVolume(Guided):
         t, x = np.linspace(*domain.t, times), torch.tensor(np.linspace(*domain.x, places))
         u = Solver(flux, domain, ends, self.second_order).solve(traces.cell_means(flux, cells), t.tolist(), x)
         names, read = [*flux.components, *flux.levels], flux.read(u, grid(torch.tensor(t), x))
-        return self.credited(Gridded(flux, domain, names, torch.stack([read[name] for name in names])), start)
+        return Gridded(flux, domain, names, torch.stack([read[name] for name in names]))

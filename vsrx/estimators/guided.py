@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from vsrx.base.components import Choice
-from vsrx.base.registry import build
+from vsrx.base.registry import build, choice_of
 from vsrx.problem.estimator import Estimator
 
 if TYPE_CHECKING:
-    from vsrx.problem.estimate import Estimate, Gridded
+    from vsrx.problem.estimate import Gridded
     from vsrx.problem.problem import Problem
 
 
@@ -21,11 +21,6 @@ class Guided(Estimator):
         if self.guide is None:
             return None
         guide: Estimator = build("estimator", self.guide, "guide")
-        if (key := repr((type(guide), guide.options()))) not in problem.fitted:
-            problem.fitted[key] = guide.fit(problem).gridded
-        return problem.fitted[key]
-
-    def credited(self, estimate: Estimate, start: Estimate | None) -> Estimate:
-        if self.guide and start:
-            estimate.basis[f"{self.guide['name']} (the guide alone)"] = start
-        return estimate
+        if (key := repr(choice_of(guide))) not in problem.fitted:
+            problem.fitted[key] = guide.fit(problem)
+        return problem.fitted[key].gridded

@@ -14,6 +14,11 @@ def centres(cells: int, like: Tensor) -> Tensor:
     return (torch.arange(cells, dtype=like.dtype, device=like.device) + 0.5) / cells
 
 
+def middles(span: tuple[float, float], count: int) -> np.ndarray:
+    """Of equal parts of a span."""
+    return np.asarray(span[0] + (np.arange(count) + 0.5) * ((span[1] - span[0]) / count))
+
+
 def grid(t: Tensor, x: Tensor) -> Tensor:
     """Points (len(t), places, 2) from places that are shared (places,) or not (len(t), places)."""
     return torch.stack(torch.broadcast_tensors(x, t[:, None]), -1)

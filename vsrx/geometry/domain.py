@@ -43,7 +43,7 @@ def unit_square() -> Any:
     return geometry.GeometryXTime(geometry.Interval(0, 1), geometry.TimeDomain(0, 1))
 
 
-def inside(values: Any, span: tuple[float, float]) -> Any:
+def inside(values: Any, span: tuple[Any, Any]) -> Any:
     """Whether each is in a span, give or take the rounding of a printed number."""
     return abs(values - sum(span) / 2) <= (0.5 + 1e-5) * (span[1] - span[0])
 

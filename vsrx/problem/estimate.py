@@ -30,13 +30,13 @@ class Estimate:
     def __init__(self, flux: Flux, domain: Domain, resolution: Resolution = None) -> None:
         self.flux, self.domain = flux, domain  # the flux has its learned parameters
         self.resolution = resolution or (domain.duration / 400, domain.length / 500)
+        self.kinks = np.empty(0)  # places where it has a corner, as at a sensor, which a saved grid keeps
         self.history: list[dict[str, Any]] = []
         self.events: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         self.notes: list[str] = []  # sentences on what was decided
         self.method, self.seconds = "", 0.0  # the name of what made it, if it is a peer, and how long that took
         self.learned: dict[str, dict[str, Any]] = {}  # by parameter: `bounds`; any `draws` of it, and their `bias`
-        self.basis: dict[str, Estimate] = {}  # those that it builds on, by name; validation scores them beside it
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         """Each of the flux's quantities (N,) at points (N, 2), and optionally "<quantity> spread"."""
@@ -52,14 +52,22 @@ class Estimate:
 
     @cached_property
     def gridded(self) -> "Gridded":
-        times, places = grid_shape(self.domain, self.resolution, MOST_NODES)
-        values = self.estimated(nodes(np.linspace(*self.domain.t, times), np.linspace(*self.domain.x, places)))
-        grid = torch.tensor(np.stack([*values.values()])).view(-1, times, places)
-        return Gridded(self.flux, self.domain, list(values), grid, self.resolution)
+        """On even nodes."""
+        return self._sampled(np.empty(0))
 
     def describe(self) -> dict[str, Any]:
         """As tensors and JSON values."""
-        return {"names": self.gridded.names, "values": self.gridded.values, "resolution": self.resolution}
+        return (self._sampled(self.kinks) if len(self.kinks) else self.gridded).describe()
+
+    def _sampled(self, kinks: np.ndarray) -> "Gridded":
+        """On a grid whose inner places have moved to any kinks that are nearest to them."""
+        times, count = grid_shape(self.domain, self.resolution, MOST_NODES)
+        x, nearest = np.linspace(*self.domain.x, count), np.rint((kinks - self.domain.x[0]) / self.domain.length * (count - 1))
+        inner = (nearest > 0) & (nearest < count - 1)
+        x[nearest[inner].astype(int)] = kinks[inner]
+        values = self.estimated(nodes(np.linspace(*self.domain.t, times), x))
+        grid = torch.tensor(np.stack([*values.values()])).view(-1, times, count)
+        return Gridded(self.flux, self.domain, list(values), grid, self.resolution, x.tolist() if inner.any() else None)
 
 
 class Pointwise(Estimate):
@@ -85,14 +93,27 @@ class Gridded(Pointwise):
     """Values (names, times, places) on a grid that spans the domain, and bilinear between its nodes."""
 
     def __init__(
-        self, flux: Flux, domain: Domain, names: list[str], values: Tensor, resolution: Resolution = None
+        self,
+        flux: Flux,
+        domain: Domain,
+        names: list[str],
+        values: Tensor,
+        resolution: Resolution = None,
+        places: list[float] | None = None,  # if they are not even
     ) -> None:
-        self.names, self.values, self.gridded = names, values.float(), self
+        self.names, self.values, self.places = names, values.float(), places
         super().__init__(flux, domain, self._between_nodes, resolution)
+        if places is None:
+            self.gridded = self
+
+    def describe(self) -> dict[str, Any]:
+        return {"names": self.names, "values": self.values, "resolution": self.resolution, "places": self.places}
 
     def _between_nodes(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        values = interpolate(self.values, torch.tensor(self.domain.unit(points)).float())
-        return dict(zip(self.names, values.T.numpy(), strict=True))
+        unit = self.domain.unit(points)
+        if self.places:
+            unit[:, 0] = np.interp(points[:, 0], self.places, np.linspace(0, 1, len(self.places)))
+        return dict(zip(self.names, interpolate(self.values, torch.tensor(unit).float()).T.numpy(), strict=True))
 
 
 def physical(flux: Flux, values: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -78,7 +78,9 @@ def simulation_of(recipe: Recipe) -> Simulation:
 
 
 def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | None = None) -> Observations:
-    data = recipe.data if sources else Data(exclude=recipe.data.exclude, missing=[])  # a scenario's table is plain
+    data = (
+        recipe.data if sources else Data(exclude=recipe.data.exclude, missing=[], falling=False)
+    )  # a scenario's table is plain
     tables = sources or [(simulation or simulation_of(recipe)).sensors()]
     readers = [build("reader", options | {"name": name}) for name, options in recipe.readers.items()]
     screening = build("application", recipe.application) if recipe.application else Screening()

@@ -162,8 +162,8 @@ def _inherit(raw: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> dict[
             del base["scenario"]
     if isinstance(raw.get("data"), dict) and raw["data"].get("files"):
         base.pop("scenario", None)
-        kept = ("periodic", "x") if base.get("boundaries") else ("periodic",)
-        base["domain"] = {key: value for key, value in base.get("domain", {}).items() if key in kept}
+        gone = ("t",) if base.get("boundaries") else ("t", "x")
+        base["domain"] = {key: value for key, value in base.get("domain", {}).items() if key not in gone}
     return _merge(base, raw)
 
 

@@ -48,8 +48,9 @@ def budget(run: StoredRun) -> Budget | None:
         rates.append((through - flux.viscosity * outward * (u[:, side] - u[:, inner]) / dx) * (not domain.periodic))
     middles = (u[:, 1:] + u[:, :-1]) / 2, (points[:, 1:] + points[:, :-1]) / 2
     rates.append(forcing(flux, *middles, dx).sum(1) * dx)
-    steps = [middles[0].sum(1).diff(dim=0) * dx, *((rate[1:] + rate[:-1]) / 2 * (t[1] - t[0]) for rate in rates)]
-    answered = torch.stack(steps).isfinite().all(0)
+    dt = torch.tensor(np.diff(t))[:, None]
+    steps = [middles[0].sum(1).diff(dim=0) * dx, *((rate[1:] + rate[:-1]) / 2 * dt for rate in rates)]
+    answered = torch.stack(steps).isfinite().all(0) & (dt < 1.5 * dt.median())
     return Budget(t, *(np.pad(step.where(answered, 0).cumsum(0).numpy(), ((1, 0), (0, 0))) for step in steps))
 
 

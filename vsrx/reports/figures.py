@@ -11,16 +11,19 @@ from vsrx.base.errors import InputError
 from vsrx.base.frame import Frame
 from vsrx.base.process import own_torch
 from vsrx.data.grids import Truth
+from vsrx.geometry.domain import inside
 from vsrx.reports.conservation import budget
 from vsrx.runs.run import StoredRun
 
 PIXELS = 700  # a grid is thinned to at most about this many nodes each way
 
 
-def canvas(rows: int = 1, columns: int = 1, height: float = 3.4, **sharing: Any) -> tuple[Figure, Any]:
-    """A figure as wide as the report, and its axes as a two-dimensional array."""
-    figure = Figure(figsize=(11, height * rows))
-    figure.subplots_adjust(0.07, 0.62 / (height * rows), 0.95, 1 - 0.35 / (height * rows), 0.3, 0.4)
+def canvas(
+    rows: int = 1, columns: int = 1, height: float = 3.4, width: float = 11, **sharing: Any
+) -> tuple[Figure, Any]:
+    """A figure, by default as wide as the report, and its axes as a two-dimensional array."""
+    figure = Figure(figsize=(width, height * rows))
+    figure.subplots_adjust(0.77 / width, 0.62 / (height * rows), 1 - 0.55 / width, 1 - 0.35 / (height * rows), 0.3, 0.4)
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
 
 
@@ -34,7 +37,15 @@ def time_axis(axes: Axes, frame: Frame) -> None:
 
 def image(axes: Axes, frame: Frame, t: np.ndarray, x: np.ndarray, values: np.ndarray, label: str, **style: Any) -> None:
     """A space-time diagram of values in the user's units, with the direction of flow upward."""
+    steps = np.diff(t)
+    step = float(np.median(steps))
+    if len(gaps := np.flatnonzero(steps > 1.9 * step)) and np.isclose(steps, step, 0.3).mean() > 0.8:  # left blank
+        t = np.insert(
+            t, np.repeat(gaps + 1, 2), np.column_stack([t[gaps] + 0.9 * step, t[gaps + 1] - 0.9 * step]).ravel()
+        )
+        values = np.insert(values, np.repeat(gaps + 1, 2), np.nan, axis=0)
     rows, columns = (slice(None, None, len(axis) // (2 * PIXELS) + 1) for axis in (t, x))
+    rows = slice(None) if len(gaps) else rows
     when = frame.show("t", t[rows])
     when = dates.date2num(when) if frame.dated else when
     where = frame.show("x", x[columns])
@@ -62,13 +73,14 @@ def _shown(run: StoredRun, quantity: str | None) -> tuple[str, Truth | None]:
     return name, run.truth if run.truth and name in run.truth.values else None
 
 
-def field(run: StoredRun, quantity: str | None = None) -> Figure:
-    """The reconstruction with its sensors, beside the truth if the run has one."""
-    (name, truth), frame, readings = _shown(run, quantity), run.frame, run.observations
+def field(run: StoredRun, quantity: str | None = None, span: tuple[float, float] | None = None) -> Figure:
+    """The reconstruction with its sensors, beside the truth if the run has one. `span` is of times, in SI units."""
+    (name, truth), frame, (t, x) = _shown(run, quantity), run.frame, run.axes()
+    readings, rows = run.observations.between(*span or run.domain.t), inside(t, span or run.domain.t)
     figure, axes = canvas(1, 2 if truth else 1, 4.2)
-    values = frame.show(name, run.whole[name])
+    values = frame.show(name, run.whole[name][rows])
     style = {"cmap": "viridis", "vmin": np.nanmin(values), "vmax": np.nanmax(values)}
-    image(axes[0, 0], frame, *run.axes(), values, frame.header(name), **style)
+    image(axes[0, 0], frame, t[rows], x, values, frame.header(name), **style)
     shown = np.random.default_rng(0).permutation(len(readings))[:4000]
     places = frame.show("t", readings["t"][shown]), frame.show("x", readings["x"][shown])
     dots = {"color": "crimson", "markersize": 1.5, "alpha": 0.6, "zorder": 3, "clip_on": False}

@@ -27,7 +27,7 @@ def understood(observations: Observations) -> Section:
     )
     aside = [(reason, count, account.rows.get(reason, "")) for reason, count in observations.masked.items()]
     tables = {"set-aside": pd.DataFrame(aside, columns=["set aside", "readings", "rows"])} if aside else {}
-    return Section("Data", "\n".join([summary, *account.notes]), tables)
+    return Section("Data", "\n".join([summary, *account.notes]), tables, warnings=account.warnings)
 
 
 def describe(application: Application, observations: Observations) -> list[Section]:
@@ -40,9 +40,9 @@ def describe(application: Application, observations: Observations) -> list[Secti
     tables = {"quantities": pd.DataFrame(quantities)}
     if len(stations):
         by_sensor = rows.groupby("sensor")
-        stamps = (rows["t"].max() - rows["t"].min()) / observations.period + 1
+        stamps = ((rows["t"][rows["sensor"] != ""] - rows["t"].min()) / observations.period).round().nunique()
         table = pd.DataFrame({frame.header("x"): frame.show("x", stations)})
-        table["coverage [%]"] = 100 * by_sensor.size() / stamps
+        table["coverage [%]"] = (100 * by_sensor.size() / stamps).clip(upper=100)
         for name in observations.quantities:
             table[f"mean {frame.header(name)}"] = frame.show(name, by_sensor[name].mean())
         tables["sensors"] = table.rename_axis("sensor").reset_index()

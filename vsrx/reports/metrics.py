@@ -16,7 +16,7 @@ from vsrx.recipe.case import pose
 from vsrx.recipe.settings import Recipe
 from vsrx.reports import conservation, parameters
 from vsrx.runs.run import StoredRun
-from vsrx.runs.validation import Selection
+from vsrx.runs.validation import GUIDE, Selection
 
 SLIGHT = 0.005  # of a quantity's size: a misfit below this is never a fault
 COMPARED = 400  # times, and places, at which a field is compared with its peer's
@@ -64,7 +64,8 @@ def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Se
     estimates = [_without_field(estimate) for estimate in starmap(run.estimate, run.fits)]
     learned = {name: parameters.parameter(run, name, chosen.flux[name], estimates) for name in chosen.flux["learn"]}
     # What smooths real readings keeps to the law only as far as they do. Its balance is shown, and is no fault.
-    warnings = [*breaks * (not smoothed), *misses, *parameters.warnings_of(learned)]
+    warnings = [*run.manifest.account.warnings, *_extrapolation(run), *breaks * (not smoothed), *misses]
+    warnings += [*parameters.warnings_of(learned)]
     warnings.extend(max([estimate.warnings for estimate in estimates], key=lambda own: len(own)))
     metrics = {
         "steps": 0 if ends is None else int(ends["step"].sum()),
@@ -85,6 +86,16 @@ def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Se
     elif run.recipe.validation.folds:
         warnings.append("There are too few sensors to hold one out, so this run has no held-out errors and no band.")
     return metrics
+
+
+def _extrapolation(run: StoredRun) -> list[str]:
+    if not ((coverage := run.manifest.coverage) and coverage.filled):
+        return []
+    low, high = np.array(coverage.stretches)[:, 2:].T
+    ends = [(run.domain.x[0], low.max()), (high.min(), run.domain.x[1])]
+    places = " and ".join(" to ".join(run.frame.spell("x", x) for x in span) for span in ends if span[0] < span[1])
+    when = "" if np.ptp(low) == np.ptp(high) == 0 else " for some of the time"
+    return [f"No sensor is within reach of {places}{when}. The field there is a guess, and is marked as extrapolated."]
 
 
 def _without_field(estimate: Estimate) -> Estimate:
@@ -155,15 +166,25 @@ def _held_out(run: StoredRun, selection: Selection) -> dict[str, Any]:
         }
 
     methods = {"vsrx": row(f"{selection.candidate}/{selection.depth}")}
+    if run.recipe.guide and (alone := [method for method in selection.tried if method.startswith(GUIDE)]):
+        methods[f"{run.recipe.guide['name']} (the guide alone)"] = row(alone[-1])
     methods |= {method: row(method) for method in selection.errors.index if method not in selection.tried}
     tried = {method: row(method) for method in selection.tried}
-    return {"methods": methods, "candidates": tried, "chosen": run.manifest.chosen, "depth": selection.depth}
+    choice = {"candidate": selection.candidate, "chosen": run.manifest.chosen, "depth": selection.depth}
+    return {"methods": methods, "candidates": tried, "dropped": selection.dropped} | choice
 
 
 def held_out_sentences(metrics: dict[str, Any]) -> list[str]:
     """Who wins at the held-out sensors, said plainly."""
-    rivals = dict(metrics["held_out"]["methods"])
+    held = metrics["held_out"]
+    rivals, alone = dict(held["methods"]), held.get("candidate") == GUIDE
     own, sentences = rivals.pop("vsrx"), []
+    if alone:
+        rivals = {name: row for name, row in rivals.items() if row != own}
+        gain = max(held["dropped"].values(), default=None)
+        tried = "" if gain is None else f": it changed their error by {-gain:+.1%} on the first folds"
+        guide = held["chosen"]["estimator"]["name"]
+        sentences.append(f"The field is {guide}'s, since held-out sensors confirmed no gain from correcting it{tried}.")
     for quantity, score in own.items():
         parts = [_beside(score["rmse"], row[quantity]["rmse"], name) for name, row in rivals.items() if quantity in row]
         sentences.append("; ".join([f"Held-out {quantity} error: {score['rel_l2']:.2%}", *parts]) + ".")

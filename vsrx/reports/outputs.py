@@ -29,9 +29,11 @@ from vsrx.reports.application import Application
 from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv, as_text
 from vsrx.runs.run import METRICS, TRUTH, StoredRun
-from vsrx.runs.validation import Selection
+from vsrx.runs.validation import GUIDE, Selection
 
 REPORT = "report.html"
+DIGITS = 4  # in field.csv; field.nc has them all
+MOST_WINDOWS = 4  # in one picture of the field
 MOST_ROWS = 60  # of a table in the report; its CSV has all
 
 
@@ -42,20 +44,22 @@ def write_metrics(run: StoredRun, chosen: Recipe, truth: Truth | None, selection
         write_netcdf(truth.to_dataset(run.frame), run.folder / TRUTH)
 
 
-def write_results(run: StoredRun, report: bool) -> None:
+def write_results(run: StoredRun, report: bool) -> list[Section]:
+    """Gives the application's answers."""
     t, x = run.axes()
     write_netcdf(Truth(t, x, run.whole).to_dataset(run.frame), run.folder / "field.nc")
     if run.recipe.application:
         with replacing(run.folder / "field.csv") as file:
             for rows in (slice(row, row + 1000) for row in range(0, len(t), 1000)):
                 values = {name: v[rows].ravel() for name, v in run.whole.items()}
-                write_rows(file, run.frame, nodes(t[rows], x), values, run.recipe.train.dtype)
-    sections = sections_of(run)
+                write_rows(file, run.frame, nodes(t[rows], x), values, run.recipe.train.dtype, DIGITS)
+    sections = sections_of(run, answers := answers_of(run))
     for section in sections:
         for name, table in section.tables.items():
             write(run.folder / "tables" / f"{name}.csv", as_csv(table))
     if report:
         write_report(run, sections, run.folder / REPORT)
+    return answers
 
 
 def write_netcdf(data: xr.Dataset, path: Path) -> None:
@@ -65,14 +69,24 @@ def write_netcdf(data: xr.Dataset, path: Path) -> None:
     write(path, memory.getvalue())
 
 
+def _application(run: StoredRun) -> Application:
+    missing = any("the application" in name for name in run.missing_plugins())
+    return Application() if missing else application_of(run.recipe)
+
+
 @own_torch()
 @naming_plugins()
-def sections_of(run: StoredRun) -> list[Section]:
-    missing = any("the application" in name for name in run.missing_plugins())
-    application = Application() if missing else application_of(run.recipe)
-    answers = application.answers(run)
+def answers_of(run: StoredRun) -> list[Section]:
+    return _application(run).answers(run)
+
+
+@own_torch()
+@naming_plugins()
+def sections_of(run: StoredRun, answers: Sequence[Section]) -> list[Section]:
+    """What the user asked comes first, then the state of the sensors, and how it was all worked out."""
+    *findings, readings = describe(_application(run), run.observations)
     data = understood(run.observations)
-    return [data, *_accuracy(run), *_field(run), *answers, *_method(run), *describe(application, run.observations)]
+    return [*answers, *findings, data, *_accuracy(run), *_field(run), *_method(run), readings]
 
 
 def write_report(run: StoredRun, sections: Sequence[Section], path: Path) -> None:
@@ -88,18 +102,20 @@ def write_page(
     """One HTML file that needs no other."""
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True).from_string(source)
+    warnings = list(dict.fromkeys([*warnings, *(text for section in sections for text in section.warnings)]))
     context = {"title": title, "sections": sections, "warnings": warnings, "recipe": recipe, "most": MOST_ROWS}
     write(path, template.render(context, as_text=as_text, picture=_picture))
 
 
-def _picture(draw: Callable[[], Figure]) -> str:
+def _picture(draw: Callable[[], Figure]) -> dict[str, Any]:
+    """Its width on the page, in pixels, and its bytes as text."""
     with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
         figure, png = draw(), io.BytesIO()
         for axes in figure.axes:
             if axes.get_yscale() == "log":
                 axes.yaxis.set_major_formatter("{x:.0e}")
-        figure.savefig(png, format="png", dpi=100, pil_kwargs={"compress_level": 3})
-    return base64.b64encode(png.getvalue()).decode()
+        figure.savefig(png, format="png", dpi=130, pil_kwargs={"compress_level": 3})
+    return {"width": round(100 * figure.get_figwidth()), "data": base64.b64encode(png.getvalue()).decode()}
 
 
 def _scores(run: StoredRun, rows: dict[str, dict[str, Any]], first: str) -> pd.DataFrame:
@@ -129,7 +145,7 @@ def _accuracy(run: StoredRun) -> Iterator[Section]:
     yield from [Section("Method", text.strip(), tables)] * bool(text)
     if held := found.get("held_out"):
         text = " ".join([*metrics.held_out_sentences(found), "The same readings set the width of the 90% band."])
-        if (choices := len(held["candidates"])) > 1:
+        if (choices := len(held["candidates"])) > 1 and held.get("candidate") != GUIDE:
             changes = "".join(f", {key} = {value}" for key, value in held["chosen"].items())
             text += f" Among {choices} choices they chose stack {held['depth']}{changes}, which flatters vsrx slightly."
         yield Section("Error at held-out sensors", text, {"held-out": _scores(run, held["methods"], "method")})
@@ -143,8 +159,11 @@ def _field(run: StoredRun) -> Iterator[Section]:
     names = [main, *(name for name in run.observations.quantities if name != main and name in run.quantities)]
     unknown = [name for name in run.flux.quantities() if name not in run.quantities]
     text = f"The data do not determine {' or '.join(unknown)}, so the run gives none." if unknown else ""
-    maps = [partial(figures.field, run, name) for name in names]
-    yield Section("Field", text, figures=[*maps, partial(figures.profiles, run)])
+    span, windows = None, run.manifest.windows
+    if len(run.manifest.spans) > 1 or len(windows) > MOST_WINDOWS:
+        span, text = windows[len(windows) // 2], f"One of {len(windows)} windows is shown. {text}"
+    maps = [partial(figures.field, run, name, span) for name in names]
+    yield Section("Field", text.strip(), figures=[*maps, partial(figures.profiles, run)])
     if learned := run.metrics["parameters"]:
         rows = [
             (

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from vsrx.base.errors import InputError
 from vsrx.base.files import DRAFT, write
 from vsrx.base.frame import Frame
+from vsrx.data.coverage import Coverage, Span
 from vsrx.data.observations import Account
 from vsrx.geometry.domain import Domain
 from vsrx.recipe.formats import upgraded
@@ -28,6 +29,14 @@ class Band(BaseModel):
     factors: list[float]
 
 
+class Contents(BaseModel):
+    """Of a window."""
+
+    number: int  # in its fits' names
+    digest: str = ""  # of its readings
+    reported: list[str]  # what those determine
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     vsrx: str
@@ -38,14 +47,23 @@ class Manifest(BaseModel):
     masked: dict[str, int]
     account: Account = Account()
     domain: Domain
+    coverage: Coverage | None = None  # with none, the whole domain is answered
     grid: tuple[int, int] = (401, 501)  # times and places of the written field
     reported: list[str]  # the quantities and parameters that the data determine
-    windows: list[tuple[float, float]]
+    windows: list[Span]
+    contents: list[Contents]
     members: int
     depth: int = -1  # the stack that predicts
     chosen: dict[str, Any] = {}  # the candidate that validation chose
     bands: dict[str, Band] = {}
+    flux: dict[str, Any] = {}  # as it was calibrated
+    settled: int = 0  # how many readings there were when those four were decided; 0 until then
     finished: bool = False
+
+    @property
+    def spans(self) -> list[Span]:
+        """The times that are answered."""
+        return self.coverage.spans if self.coverage else [self.domain.t]
 
     def write(self, folder: Path) -> None:
         write(folder / MANIFEST, self.model_dump_json(indent=1))
@@ -59,7 +77,10 @@ def read_manifest(folder: Path) -> Manifest:
         raw = json.loads(path.read_bytes())
         if raw["format"] > FORMAT:
             raise InputError(f"{folder} has format {raw['format']}, and this vsrx reads up to {FORMAT}. Upgrade vsrx.")
-        return Manifest(**raw | {"recipe": upgraded(raw["recipe"])})
+        numbered = [
+            {"number": number, "reported": raw["reported"]} for number in range(len(raw["windows"]))
+        ]  # format 1
+        return Manifest(**{"contents": numbered} | raw | {"recipe": upgraded(raw["recipe"])})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from None
 

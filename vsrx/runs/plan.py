@@ -1,10 +1,13 @@
 """Cut a record into overlapping windows of time, and its sensors into folds."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from vsrx.base import limits
+from vsrx.base.clock import DAY
+from vsrx.data.coverage import Span
 from vsrx.data.observations import Observations
 from vsrx.geometry.domain import Domain
 from vsrx.recipe.settings import Windows
@@ -12,26 +15,31 @@ from vsrx.recipe.settings import Windows
 BLOCKS = 40  # stretches of time that moving sensors are held out by
 
 
-def windows(observations: Observations, domain: Domain, settings: Windows) -> list[tuple[float, float]]:
-    """Spans of equal length, less those that hold no readings."""
+def windows(observations: Observations, spans: Sequence[Span], settings: Windows) -> list[Span]:
+    """Those that hold readings. Each span is cut from its start, so a longer record has mostly the same windows."""
     if not settings.readings:
-        return [domain.t]
-    t = observations["t"]
-    ahead = min(settings.readings, len(t) - 1)
-    holds_enough = float(np.median(t[ahead:] - t[: len(t) - ahead])) if len(t) > settings.readings else math.inf
-    period = observations.period
+        return list(spans)
+    t, length, found = observations["t"], _length(observations, settings), []
+    for start, end in spans:
+        last, reach = max(1, round((end - start) / length)) - 1, settings.overlap * length
+        own = t[t.searchsorted(start) : t.searchsorted(end, "right")]
+        for k in np.unique(((own - start) // length).clip(0, last)).tolist():
+            found.append(
+                (max(start + k * length - reach, start), end if k == last else start + (k + 1) * length + reach)
+            )
+        limits.refuse_above(len(found), limits.FITS, "windows", "Select a shorter span with domain.t.")
+    return found
+
+
+def _length(observations: Observations, settings: Windows) -> float:
+    """A day, halved or doubled a whole number of times, so that a few more readings do not change it."""
+    t, period = observations["t"], observations.period
     if observations.stations.empty:  # moving sensors' stamps may all differ, so count ten readings as one period
         period = max(period, float(np.median(t[10:] - t[:-10])) if len(t) > 10 else 0)
-    length = min(max(holds_enough, 20 * period), settings.stamps * period)
-    count = max(1, round(domain.duration / length))
-    if count == 1:
-        return [domain.t]
-    length = domain.duration / count
-    used = np.unique(((t - domain.t[0]) // length).clip(0, count - 1))
-    limits.refuse_above(len(used), limits.FITS, "windows", "Select a shorter span with domain.t.")
-    reach = settings.overlap * length
-    starts = (domain.t[0] + used * length).tolist()
-    return [(max(start - reach, domain.t[0]), min(start + length + reach, domain.t[1])) for start in starts]
+    ahead = settings.readings
+    holds_enough = float(np.median(t[ahead:] - t[:-ahead])) if len(t) > ahead else math.inf
+    length = min(max(holds_enough, 20 * period), settings.stamps * period, max(DAY, 100 * period))
+    return float(DAY * 2.0 ** round(math.log2(length / DAY)))
 
 
 def blend(t: np.ndarray, window: tuple[float, float]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A run folder, opened. It holds only data, so opening a stranger's runs no code from it."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -15,12 +16,13 @@ from vsrx.base.errors import InputError, reading
 from vsrx.base.process import own_torch
 from vsrx.base.registry import registry
 from vsrx.base.validation import explained
+from vsrx.data.coverage import SLACK, Seen
 from vsrx.data.grids import UTC, Truth, dataset, read_truth
 from vsrx.data.headers import Vocabulary
 from vsrx.data.observations import Observations
 from vsrx.data.points import read_points
 from vsrx.data.settings import Data
-from vsrx.geometry.cells import nodes
+from vsrx.geometry.cells import middles, nodes
 from vsrx.laws.flux import Flux
 from vsrx.problem.estimate import Estimate
 from vsrx.problem.workspace import Workspace
@@ -102,9 +104,9 @@ class StoredRun:
     def peer(self) -> Self | None:
         """The classical estimate that the run is set beside, as a run with one member and no band."""
         windows = range(len(self.manifest.windows))
-        if not all(Workspace(fit_folder(self.folder, window, 0)).peer.started for window in windows):
+        if not all(self._workspace(window, 0).peer.started for window in windows):
             return None
-        other = self.with_estimates(lambda window, _: Workspace(fit_folder(self.folder, window, 0)).peer.estimate())
+        other = self.with_estimates(lambda window, _: self._workspace(window, 0).peer.estimate())
         other.manifest = self.manifest.model_copy(update={"members": 1, "bands": {}})
         other.fits = [(window, 0) for window in windows]
         return other
@@ -118,7 +120,8 @@ class StoredRun:
     def predict(self, where: pd.DataFrame | str | Path, stack: int | None = None) -> xr.Dataset:
         """Every quantity at the rows of a table with columns t and x, along the dimension `point`."""
         points = np.concatenate([*self.points(where)])
-        return dataset(self.frame, self.values(points, stack), ("point",), points[:, 1], points[:, 0])
+        answers = dataset(self.frame, self.values(points, stack), ("point",), points[:, 1], points[:, 0])
+        return answers.assign_attrs({"notes": " ".join(notes)} if (notes := self.explained(self.tally(points))) else {})
 
     def field(self, t: Any = None, x: Any = None, stack: int | None = None) -> xr.Dataset:
         """Every quantity on a grid of times and places, by default the run's own."""
@@ -137,12 +140,33 @@ class StoredRun:
         trained = self.recipe.data.model_dump(include={"dayfirst", "yearfirst"})
         with explained(Data):
             data = Data(timezone=self.frame.timezone, **trained | spelling)
-        return read_points(table, self.frame, self.domain, Vocabulary({}, data))
+        return read_points(table, self.frame, None if self.manifest.coverage else self.domain, Vocabulary({}, data))
 
     def axes(self) -> tuple[np.ndarray, np.ndarray]:
         times, places = self.manifest.grid
         limits.refuse_above(times * places, limits.GRID, "nodes in the grid", "The run folder is damaged.")
-        return np.linspace(*self.domain.t, times), np.linspace(*self.domain.x, places)
+        x, spans = np.linspace(*self.domain.x, places), np.array(self.manifest.spans)
+        if not self.manifest.coverage:
+            return np.linspace(*self.domain.t, times), x
+        counts = (np.diff(spans)[:, 0] / np.diff(spans).sum() * (times - 1)).round().clip(2).astype(int)
+        return np.concatenate([middles(span, count) for span, count in zip(spans, counts, strict=True)]), x
+
+    def seen(self, points: np.ndarray) -> np.ndarray:
+        """A `Seen` for each of the points (N, 2)."""
+        return self.manifest.coverage.seen(points) if self.manifest.coverage else np.zeros(len(points), int)
+
+    def tally(self, points: np.ndarray) -> np.ndarray:
+        return np.bincount(self.seen(points), minlength=len(Seen))
+
+    def explained(self, tally: np.ndarray) -> list[str]:
+        """Why some points have no answer, or a doubtful one."""
+        t, x = (" to ".join(self.frame.spell(name, end) for end in getattr(self.domain, name)) for name in "tx")
+        reasons = {
+            Seen.UNREAD: f"empty, since no sensor was reading then. The record runs from {t}",
+            Seen.OUT_OF_REACH: f"empty, since they are beyond the reach of the last working sensor. The field spans {x}",
+            Seen.EXTRAPOLATED: "extrapolated beyond the reach of the last working sensor",
+        }
+        return [f"{tally[kind]:,} of {tally.sum():,} points are {why}." for kind, why in reasons.items() if tally[kind]]
 
     @cached_property
     def whole(self) -> dict[str, np.ndarray]:
@@ -159,30 +183,39 @@ class StoredRun:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def values(self, points: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:
-        """Each quantity that the data determine at points (N, 2), and its band if it has one."""
-        means = self.blend(points, stack)
+        """Each quantity that the data determine at points (N, 2), and its band if it has one.
+
+        It is NaN where nothing was observed. A run that extrapolates anywhere also gives `extrapolated`, as 0 or 1.
+        """
+        means, seen = self.blend(points, stack), self.seen(points)
+        means = {name: np.where(seen <= Seen.EXTRAPOLATED, v, np.nan) for name, v in means.items()}
         values = {name: means[name] for name in self.quantities}
         for name in [name for name in self.manifest.bands if name in values]:
             band = self.manifest.bands[name]
             half = means.get(f"{name} spread", 1) * np.interp(means[name], band.levels, band.factors)
             for end, sign in (("low", -1), ("high", 1)):
                 values[f"{name} {end}"] = np.clip(means[name] + sign * half, *self.flux.limits(name))
+        if self.manifest.coverage and self.manifest.coverage.filled:
+            values["extrapolated"] = (seen == Seen.EXTRAPOLATED).astype(float)
         return values
 
     def blend(self, points: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:
-        """The weighted mean of the fits' estimates. It is NaN in a gap that no window covers, and nowhere else."""
+        """The weighted mean of the fits' estimates. It is NaN where no window's readings determine a quantity."""
         if stack is not None and not -self.stacks <= stack < self.stacks:
             raise InputError(f"there is no stack {stack}: this run has stacks 0 to {self.stacks - 1}")
-        sums, total = {name: np.zeros(len(points)) for name in self.flux.quantities()}, np.zeros(len(points))
+        sums = defaultdict(
+            lambda: np.zeros((2, len(points))), {name: np.zeros((2, len(points))) for name in self.quantities}
+        )
         for window, index in self._windows_of(points[:, 1]):
             weight = plan.blend(points[index, 1], self.manifest.windows[window])
+            unknown = set(self.quantities) - set(self.manifest.contents[window].reported)
             for member in range(self.manifest.members):
                 estimate = self.estimate(window, member)
                 depth = min(self.manifest.depth if stack is None else stack, estimate.stacks - 1)
                 for name, v in estimate(points[index], depth).items():
-                    sums.setdefault(name, np.zeros(len(points)))[index] += weight * v
-                total[index] += weight
-        return {name: v / np.where(total > 0, total, np.nan) for name, v in sums.items()}
+                    if name not in unknown:
+                        sums[name][:, index] += weight * v, weight
+        return {name: total / np.where(weight > 0, weight, np.nan) for name, (total, weight) in sums.items()}
 
     def _windows_of(self, t: np.ndarray) -> Iterator[tuple[int, np.ndarray | slice]]:
         if len(self.manifest.windows) == 1:
@@ -191,12 +224,15 @@ class StoredRun:
         order = t.argsort(kind="stable")
         ordered = t[order].clip(*self.domain.t)
         for window, (start, end) in enumerate(self.manifest.windows):
-            if len(index := order[ordered.searchsorted(start) : ordered.searchsorted(end, "right")]):
+            if len(index := order[ordered.searchsorted(start - SLACK) : ordered.searchsorted(end + SLACK, "right")]):
                 yield window, index
+
+    def _workspace(self, window: int, member: int) -> Workspace:
+        return Workspace(fit_folder(self.folder, self.manifest.contents[window].number, member))
 
     @own_torch()
     def _load(self, window: int, member: int) -> Estimate:
-        workspace = Workspace(fit_folder(self.folder, window, member))
+        workspace = self._workspace(window, member)
         if not (self.manifest.finished or workspace.started):
             raise InputError(f"{self.folder} stopped before it could predict. Run its command again with --resume.")
         for missing in self.missing_plugins():
@@ -207,6 +243,6 @@ class StoredRun:
     def _by_fit(self, key: str) -> pd.DataFrame:
         rows = []
         for window, member in self.fits:
-            if (workspace := Workspace(fit_folder(self.folder, window, member))).started or self.manifest.finished:
+            if (workspace := self._workspace(window, member)).started or self.manifest.finished:
                 rows += [{"window": window, "member": member} | row for row in workspace.load()[key]]
         return pd.DataFrame(rows)

@@ -3,32 +3,34 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-import pandas as pd
 import tomli_w
 
 from vsrx.base import limits
 from vsrx.base.errors import InputError, TrainingError
 from vsrx.base.files import write
 from vsrx.base.registry import build, registry
+from vsrx.data.coverage import coverage_of
 from vsrx.data.observations import Observations
 from vsrx.geometry.cells import grid_shape
 from vsrx.geometry.domain import Domain
-from vsrx.problem.estimate import NORMAL_90
+from vsrx.problem.estimate import NORMAL_90, Estimate
 from vsrx.problem.workspace import Watcher, Workspace, timed
 from vsrx.recipe.case import Case, calibrated, determined, pose
-from vsrx.recipe.loading import candidates, members
+from vsrx.recipe.loading import members
 from vsrx.recipe.settings import Recipe
 from vsrx.runs import plan, validation
+from vsrx.runs.continuing import clear_replaced, continued
 from vsrx.runs.executor import Executor
 from vsrx.runs.folder import (
     MANIFEST,
     OBSERVATIONS,
     Band,
+    Contents,
     Manifest,
-    differences,
     fit_folder,
     is_unused,
     locked,
@@ -54,40 +56,44 @@ def fitted(
 
     With `compared`, each window's classical peer is fitted too. `instead` fills a member's workspace without a fit.
     """
-    observations, domain, options = case.observations, case.domain, candidates(case.recipe)
-    windows = plan.windows(observations, domain, case.recipe.windows)
-    manifest = _manifest(case, case.recipe, windows)
+    observations, domain, options = case.observations, case.domain, validation.contenders(case.recipe)
+    manifest = _manifest(case)
     with locked(folder):
         if resume and (folder / MANIFEST).exists():
-            _refuse_changes(folder, manifest)
+            manifest = continued(folder, read_manifest(folder), manifest, observations)
         else:
             refuse_used(folder)
         manifest.write(folder)
-        write(folder / "recipe.toml", tomli_w.dumps(manifest.recipe))
         write(folder / OBSERVATIONS, observations.rows.to_parquet(index=False))
+        write(folder / "recipe.toml", tomli_w.dumps(manifest.recipe))
+        clear_replaced(folder, manifest)
 
-        with Executor(workers, scheduler, any(r.build_estimator().on_gpu() for _, r in options), watch) as executor:
-            folds, chosen = validation.jobs(folder, case, windows), case.recipe
-            waiting = [job for job in folds if not (job.folder / validation.HELD_OUT).exists()]
-            _finish(executor, waiting, "held-out fits")
-            if selection := validation.select(folder):
-                changes, chosen = options[selection.candidate]
-                manifest = _manifest(case, chosen, windows)
-                manifest.chosen, manifest.depth, manifest.bands = changes, selection.depth, selection.bands
-                manifest.write(folder)
+        on_gpu = any(recipe.build_estimator().on_gpu() for _, recipe in options.values())
+        with Executor(workers, scheduler, on_gpu, watch) as executor:
+            if not manifest.settled:
+                validation.race(folder, case, manifest.windows, partial(_finish, executor, label="held-out fits"))
+            selection, chosen = validation.select(folder), case.recipe
+            if selection:
+                manifest.chosen, chosen = options[selection.candidate]
+                manifest.depth, manifest.bands = selection.depth, selection.bands
+            elif chosen.validation.folds and (manifest.chosen or not any(folder.glob("fits/*"))):
+                # No sensor could be held out, so nothing vouches for any but the most cautious.
+                manifest.chosen, chosen = next(iter(options.values()))
+            _settle(manifest, chosen, observations)
+            manifest.write(folder)
 
-            final, jobs = calibrated(chosen, observations), []
-            for window, span in enumerate(windows):
-                part = observations if len(windows) == 1 else observations.between(*span)
+            final, jobs = chosen.model_copy(update={"flux": manifest.flux}), []
+            for span, contents in zip(manifest.windows, manifest.contents, strict=True):
+                part = observations.between(*span)
                 for member in range(manifest.members):
                     peer = compared and chosen.validation.peer and not member
                     arguments = (member,) if instead else (final.member(member), part, replace(domain, t=span), peer)
-                    jobs.append(Job(instead or _fit, arguments, fit_folder(folder, window, member)))
-            threads = 1 if folds or len(jobs) > 1 else None  # a run's only job may take them all
+                    jobs.append(Job(instead or _fit, arguments, fit_folder(folder, contents.number, member)))
+            threads = 1 if selection or len(jobs) > 1 else None  # a run's only job may take them all
             _finish(executor, [job for job in jobs if not Workspace(job.folder).finished], "fits", threads)
 
         first = Workspace(jobs[0].folder).estimate()
-        manifest.grid = grid_shape(domain, first.resolution, FIELD_NODES)
+        manifest.grid = field_shape(manifest, first, observations)
         if first.banded:
             manifest.bands = (
                 dict.fromkeys(first.flux.quantities(), Band(levels=[0], factors=[NORMAL_90])) | manifest.bands
@@ -115,37 +121,49 @@ def _finish(executor: Executor, jobs: Sequence[Job], label: str, threads: int | 
             raise error
 
 
-def _manifest(case: Case, chosen: Recipe, windows: list[tuple[float, float]]) -> Manifest:
-    observations, entries = case.observations, [registry().find(*choice) for choice in chosen.chosen()]
-    limits.refuse_above(len(windows) * members(chosen), limits.FITS, "fits", "Use fewer members, or a shorter span.")
+def _manifest(case: Case) -> Manifest:
+    recipe, observations = case.recipe, case.observations
+    coverage = coverage_of(recipe.domain, observations, case.domain)
+    windows = plan.windows(observations, coverage.spans if coverage else [case.domain.t], recipe.windows)
+    limits.refuse_above(len(windows) * members(recipe), limits.FITS, "fits", "Use fewer members, or a shorter span.")
+    parts = (observations.between(*span) for span in windows)
     return Manifest(
         vsrx=version("vsrx"),
-        recipe=case.recipe.plain(),
+        recipe=recipe.plain(),
         data=observations.digest(),
-        plugins=[{"kind": e.cls.kind, "name": e.name, "package": e.package, "version": e.version} for e in entries],
-        frame=observations.frame.including(build("flux", chosen.flux).quantities()),
+        plugins=_plugins(recipe),
+        frame=observations.frame.including(build("flux", recipe.flux).quantities()),
         masked=observations.masked,
         account=observations.account,
         domain=case.domain,
-        reported=determined(chosen, observations),
+        coverage=coverage,
+        reported=determined(recipe, observations),
         windows=windows,
-        members=members(chosen),
+        contents=[Contents(number=n, digest=p.digest(), reported=determined(recipe, p)) for n, p in enumerate(parts)],
+        members=members(recipe),
     )
+
+
+def _plugins(recipe: Recipe) -> list[dict[str, str]]:
+    entries = [registry().find(*choice) for choice in recipe.chosen()]
+    return [{"kind": e.cls.kind, "name": e.name, "package": e.package, "version": e.version} for e in entries]
+
+
+def _settle(manifest: Manifest, chosen: Recipe, observations: Observations) -> None:
+    manifest.plugins, manifest.members = _plugins(chosen), members(chosen)
+    if not manifest.settled:
+        manifest.reported = determined(chosen, observations)
+        manifest.flux, manifest.settled = calibrated(chosen, observations).flux, len(observations)
+
+
+def field_shape(manifest: Manifest, estimate: Estimate, observations: Observations) -> tuple[int, int]:
+    """A record with gaps may be long, so its field has no more times than its readings."""
+    dt, dx = estimate.resolution
+    answered = replace(manifest.domain, t=(0, sum(end - start for start, end in manifest.spans)))
+    return grid_shape(answered, (max(dt, observations.period) if manifest.coverage else dt, dx), FIELD_NODES)
 
 
 def refuse_used(folder: Path) -> None:
     if not is_unused(folder):
         advice = "Add --resume to continue it, or choose" if (folder / MANIFEST).exists() else "Choose"
         raise InputError(f"{folder} is not empty, and a run never overwrites anything. {advice} another folder.")
-
-
-def _refuse_changes(folder: Path, new: Manifest) -> None:
-    old = read_manifest(folder)
-    # Files may move: it is their readings that must stay the same.
-    found = differences(Recipe(**old.recipe).plain(), new.recipe)
-    changed = [text for text in found if not text.startswith(("data.files ", "truth "))]
-    if not changed and old.data != new.data:
-        before = pd.read_parquet(folder / OBSERVATIONS) if (folder / OBSERVATIONS).exists() else ()
-        changed.append(f"the readings differ from the {len(before):,} that it began with, in {folder / OBSERVATIONS}")
-    if changed:
-        raise InputError(f"{folder} cannot be resumed, because it would not be the same run: {'; '.join(changed)}")

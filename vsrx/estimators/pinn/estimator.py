@@ -107,14 +107,6 @@ class Pinn(Networked):
             Guide.of(start).save(workspace.folder)
         return pointwise_loss(problem, self.training, Guide.load(workspace.folder) if self.guide else None)
 
-    def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
-        from vsrx.problem.estimate import Gridded
-
-        loop = self.loop(workspace, problem)
-        guide = loop.fit.network.guide
-        alone = Gridded(problem.flux, problem.domain, guide.names, guide.values.cpu()) if guide else None
-        return self.credited(loop.run(), alone)
-
     @classmethod
     def restore(cls, flux: Flux, domain: Domain, described: dict[str, Any], folder: Path) -> Estimate:
         from vsrx.estimators.pinn.model import Model

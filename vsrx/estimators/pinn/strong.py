@@ -62,16 +62,20 @@ class StrongResidual(Operator):
 @torch.no_grad()
 def _refuse_jumps(problem: Problem) -> None:
     """Where the flux or the floor jumps in x, the law has a part that no point can see."""
-    flux, x = problem.flux, torch.linspace(0, 1, CHECKED + 1).to(problem.like)
-    points = problem.domain.from_unit(torch.stack([x, 0 * x + 0.5], -1))
-    states = problem.seen_states[:: len(problem.seen_states) // 8 + 1, None].expand(-1, len(x), -1)
-    floor = floor_of(flux, points)
-    for values in (flux.flux(states, points), *([] if floor is None else [floor[None]])):
-        steps = values.diff(dim=1).abs()
-        sudden = steps > 0.02 * (values.amax(1, True) - values.amin(1, True)) + 1e-5 * values.abs().amax()
-        if sudden.any():
-            place = problem.domain.x[0] + problem.domain.length * int(sudden.any(-1).any(0).nonzero()[0, 0]) / CHECKED
+    flux, unit = problem.flux, torch.linspace(0, 1, CHECKED + 1).to(problem.like)
+    states = problem.seen_states[:: len(problem.seen_states) // 8 + 1, None]
+
+    def values(x: Tensor) -> Tensor:
+        """(len(x), each state's flux and any floor)."""
+        points = problem.domain.from_unit(torch.stack([x, 0 * x + 0.5], -1))
+        fluxes, floor = flux.flux(states.expand(-1, len(x), -1), points).movedim(1, 0).flatten(1), floor_of(flux, points)
+        return fluxes if floor is None else torch.cat([fluxes, floor], 1)
+
+    whole = values(unit)
+    sudden = 0.02 * (whole.amax(0) - whole.amin(0)) + 1e-5 * whole.abs().amax()
+    for start in unit[:-1][(whole.diff(dim=0).abs() > sudden).any(1)]:
+        if (values(start + unit[::20] / CHECKED).diff(dim=0).abs() > sudden).any():  # and is not just steep
+            place = problem.observations.frame.spell("x", problem.domain.x[0] + problem.domain.length * float(start))
             raise InputError(
-                f"this law jumps near x = {problem.observations.frame.spell('x', place)}, which the strong residual "
-                "cannot see. Set residual.name=scheme."
+                f"this law jumps near x = {place}, which the strong residual cannot see. Set residual.name=scheme."
             )

@@ -35,7 +35,7 @@ class Variational(Guided):
     def fit(self, problem: Problem, watch: Watcher = lambda row: None) -> Estimate:
         from vsrx.estimators.variational.cycle import analyse
 
-        return self.credited(analyse(self, problem, start := self.start(problem), watch), start)
+        return analyse(self, problem, self.start(problem), watch)
 
     def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
         return self.fit(problem, workspace.watch)
