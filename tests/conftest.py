@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 import hypothesis
+import numpy as np
+import pandas as pd
 import pytest
 import tomli_w
 import torch
@@ -23,6 +25,26 @@ QUICK_ROAD = {
     "validation.folds": 2,
     "validation.candidates": [{"train.physics_weight": 0.01}, {"train.physics_weight": 1}],
 }
+BARE = {"set": {"validation.folds": 0}, "report": False, "workers": 1}
+
+
+def detectors(days=1, hours=(6, 10), stations=6, speed=60.0, flow=4000.0, seed=0):
+    """Five-minute readings at stations half a mile apart, from Tuesday 5 March 2024. Values may depend on (t, x)."""
+    rng, minutes = np.random.default_rng(seed), np.arange(60 * hours[0] + 2.5, 60 * hours[1], 5)
+    day, minute, station = (v.ravel() for v in np.meshgrid(range(days), minutes, range(stations), indexing="ij"))
+    t, x = pd.Series(pd.Timestamp("2024-03-05") + pd.to_timedelta(1440 * day + minute, "min")), station / 2
+    speed, flow = ((v(t, x) if callable(v) else v) * rng.normal(1, 0.01, len(t)) for v in (speed, flow))
+    columns = {"t": t, "sensor": [f"S{k}" for k in station], "x [mi]": x, "speed [mph]": speed, "flow [veh/h]": flow}
+    return pd.DataFrame(columns | {"duration [s]": 300.0})
+
+
+def during(t, start, end):
+    """Whether times of day lie between two hours."""
+    return (t.dt.hour + t.dt.minute / 60).between(start, end, "left")
+
+
+def table_of(run, name):
+    return pd.read_csv(run.folder / "tables" / f"{name}.csv")
 
 
 @pytest.fixture(autouse=True)

@@ -160,7 +160,7 @@ def test_stamps_with_offsets_stay_on_their_clock(cli):
     cli("predict run p.csv --out a.csv")
     answer = pd.read_csv("a.csv").iloc[0]
     assert answer["t"] == "2024-03-14 17:30:00-05:00" and answer["speed [km/h]"] == pytest.approx(60, abs=0.1)
-    assert pd.read_csv("run/field.csv").iloc[0, 0] == pd.read_csv("run/tables/travel-time.csv").iloc[0, 0] == stamps[0]
+    assert pd.read_csv("run/field.csv").iloc[0, 0] == pd.read_csv("run/tables/travel-time.csv").iloc[2, 0] == stamps[0]
     for field in (xr.load_dataset("run/field.nc"), run.field(), run.field(t=run.field().t)):
         assert field.t.attrs["long_name"] == "time in UTC" and field.t[0] == np.datetime64("2024-03-14 22:00")
         assert field.local_time[0] == np.datetime64("2024-03-14 17:00")
@@ -189,6 +189,6 @@ def test_a_typical_day(cli):
     assert pd.read_csv("a.csv").iloc[0, :3].tolist() == ["06:25:00", 1, pytest.approx(60, abs=0.1)]
     assert run.field(x=[1]).t[0] == np.timedelta64(6, "h") == run.field(t=run.field().t).t[0]
     assert "1970-" not in Path("run/report.html").read_text() + Path("run/field.csv").read_text()
-    assert pd.read_csv("run/tables/travel-time.csv").iloc[0, 0] == "06:00:00"
+    assert pd.read_csv("run/tables/travel-time.csv").iloc[2, 0] == "06:00:00"
     with pytest.raises(vsrx.InputError, match="of a typical day"):
         run.predict(pd.DataFrame({"t": ["2024-03-14 06:25"], "x": 1}))

@@ -108,7 +108,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, tiny, monkeypatch):
 
     def fill(file):
         writes.append(file)
-        if len(writes) > 8:  # the manifest, the recipe, the readings and five checkpoints
+        if len(writes) > 9:  # the manifest twice, the recipe, the readings and five checkpoints
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(training_loop, "SAVE_EVERY", 0)

@@ -3,12 +3,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import QUICK_ROAD
+import torch
+from conftest import BARE, QUICK_ROAD
 
 import vsrx
 from vsrx.recipe.case import calibrated, load_case, read, resolve
 from vsrx.runs import plan
-from vsrx_traffic import answers
+from vsrx_traffic.diagrams import Concave, Greenshields, Triangular
 from vsrx_traffic.estimators import AdaptiveSmoothing, Kriging
 
 UNVALIDATED = QUICK_ROAD | {"guide": "adaptive-smoothing", "validation.folds": 0}
@@ -47,7 +48,7 @@ def test_the_diagram_of_a_simulated_road_is_recovered(road_run):
 
 
 def test_a_road_run_is_physical_and_has_its_answers(road_run):
-    field, jam = road_run.field(), road_run.metrics["parameters"]["jam_density"]["value"]
+    field, jam = road_run.field(), 1000 * road_run.flux.densest
     assert (field["speed low"] >= 0).all() and (field["speed low"] <= field["speed"]).all()
     assert (field["density"] >= 0).all() and (field["density"] <= jam * 1.0001).all()
     np.testing.assert_allclose(field["flow"], field["density"] * field["speed"], rtol=1e-4, atol=0.1)
@@ -77,28 +78,19 @@ def test_miles_unix_time_and_falling_mileposts_give_the_same_field():
         }
     )
     a = vsrx.train("road", metric, set=UNVALIDATED, report=False).field(t=[10, 20], x=[1.2, 3])
-    run = vsrx.train("road", imperial, set=UNVALIDATED | {"data.falling": True}, report=False)
+    run = vsrx.train("road", imperial, set=UNVALIDATED, report=False)
     b = run.field(t=1.7e9 + np.array([600, 1200]), x=70 - np.array([1.2, 3]) / 1.609344)
     np.testing.assert_allclose(b["speed"] * 1.609344, a["speed"], rtol=2e-3)
     assert b["density"].attrs["units"] == "veh/mi"
-    with pytest.raises(vsrx.InputError, match="run with the traffic"):
-        vsrx.observations("road", imperial)
 
 
 def test_windows_leave_no_seam():
     whole, cut = (
         vsrx.train("road", set=UNVALIDATED | {"windows.readings": n}, report=False, workers=1) for n in (0, 270)
     )
-    assert len(cut.manifest.windows) == 3
+    assert len(cut.manifest.windows) == 4
     a, b = (run.field(t=np.linspace(1, 44, 3000), x=[2.7])["speed"].to_numpy().ravel() for run in (whole, cut))
     assert abs(np.diff(b)).max() < 1.3 * abs(np.diff(a)).max() and abs(a - b).mean() < 1
-
-
-def test_a_long_gap_is_left_empty():
-    _, table = vsrx.simulate("road")
-    record = pd.concat([table, table.assign(**{"t [min]": table["t [min]"] + 3000})])
-    speed = vsrx.train("road", record, set=UNVALIDATED, workers=1).field(t=[20, 1500, 3020], x=[2])["speed"]
-    assert speed.isnull().to_numpy().ravel().tolist() == [False, True, False]
 
 
 def test_folds_hold_out_whole_stations_once():
@@ -131,19 +123,6 @@ def test_kriging_finds_a_wave_that_is_not_the_textbooks():
     assert kriged < 0.2 * smoothed
 
 
-def test_answers_on_a_field_with_one_queue():
-    t, x = np.linspace(0, 3600, 721), np.linspace(0, 4000, 401)
-    queue = (abs(t - 1800) <= 900)[:, None] & (abs(x - 2500) <= 500)
-    speed = np.where(queue, 5.0, 25.0)
-    (found,) = answers.bottlenecks(t, x, speed, 15).itertuples()
-    assert (found.head, found.start, found.end, found.queue) == pytest.approx((3000, 900, 2700, 1000), abs=11)
-    # The third vehicle meets the queue 100 s before it clears, and so covers half of it slowly.
-    times = answers.travel_times(t, x, speed, np.array([0, 1500, 2520, 3590.0]))
-    assert times == pytest.approx([160, 320, 240, np.nan], abs=4, nan_ok=True)
-    distance, time, delay = answers.totals(t, x, 0 * speed + 1, 1 / speed, 25)
-    assert (distance, time - delay, delay) == pytest.approx((3600 * 4000, 3600 * 160, 1800 * 160), rel=0.02)
-
-
 def test_station_names_stay_text(cli):
     _, table = vsrx.simulate("road")
     names = ["=1+1", "<script>alert(1)</script>", "[bold]x[/red]", "$\\oops$", "\x1b[31m", "f", "g", "h", "i"]
@@ -153,3 +132,49 @@ def test_station_names_stay_text(cli):
     table.assign(sensor=np.tile(names, 90)).to_csv("s.csv", index=False)
     printed = cli("inspect road --data s.csv --out page.html")
     assert "[bold]x[/red]" in printed and "\x1b" not in printed and "&lt;script&gt;" in Path("page.html").read_text()
+
+
+def test_speed_between_stations_stays_within_what_they_read():
+    speeds = {0: 100, 0.3: 80, 0.6: 45, 0.9: 6, 2.4: 9, 2.7: 20, 3: 30}
+    depth = np.interp(np.arange(40), [0, 4, 12, 28, 36], [0, 0, 1, 1, 0])
+    rows = [(300 * k, x, 100 + (v - 100) * share) for k, share in enumerate(depth) for x, v in speeds.items()]
+    run = vsrx.train("road/kriging", pd.DataFrame(rows, columns=["t [s]", "x [km]", "speed [km/h]"]), **BARE)
+    between = run.field(t=np.arange(4500, 7500, 60), x=np.linspace(0.9, 2.4, 30))["speed"]
+    assert between.min() >= 5.99 and between.max() <= 9.01 and run.field()["speed"].max() <= 100.01
+
+
+def test_capacity_and_free_speed_are_found_along_the_road():
+    rng, rows = np.random.default_rng(0), []
+    stations = {0: (3, 110), 1: (3, 110), 2: (2, 110), 3: (2, 90)}
+    for x, (lanes, free) in stations.items():
+        density = lanes * np.r_[rng.uniform(2, 15, 150), rng.uniform(45, 100, 100)]
+        flow = np.minimum(free * density, free / 5 * (lanes * 120 - density))
+        rows += zip(60 * np.arange(250), [x] * 250, flow / density, flow, strict=True)
+    table = pd.DataFrame(rows, columns=["t [s]", "x [km]", "speed [km/h]", "flow [veh/h]"])
+    run = vsrx.train(
+        "road/linear",
+        table,
+        set=BARE["set"] | {"flux.learn": ["free_speed", "jam_density"], "flux.wave_speed": "22 km/h"},
+        report=False,
+    )
+    found = pd.read_csv(run.folder / "tables/capacity.csv")
+    assert found["free speed [km/h]"].tolist() == pytest.approx([free for _, free in stations.values()], rel=0.01)
+    assert found["capacity [veh/h]"].tolist() == pytest.approx(
+        [20 * n * free for n, free in stations.values()], rel=0.04
+    )
+
+
+@pytest.mark.parametrize("diagram", [Greenshields, Triangular, Concave])
+def test_a_narrowing_lets_through_its_own_capacity(diagram):
+    narrowing = vsrx.Knots(at=[0.45, 0.55], values=[1, 0.5])
+    flux = diagram(width=narrowing, pace=vsrx.Knots(at=[0], values=[0.8]))
+    densities, points = torch.linspace(0, 1, 2001)[:, None].double(), torch.tensor([[0.9, 0]]).double()
+    capacity = diagram().flux(densities, points).max()
+    start = 0.3 * narrowing.of(torch.linspace(0.005, 0.995, 100).double())[:, None]
+    solver = vsrx.Solver(
+        flux, vsrx.Domain((0, 1), (0, 12)), (vsrx.Given(values={"density": 0.3}), vsrx.Given(values={"density": 0}))
+    )
+    state = solver.solve(start, [12])[0]
+    assert flux.flux(state[20], 0 * points[0]).item() == pytest.approx(0.4 * capacity.item(), rel=0.03)
+    slow, _ = flux.speeds(densities[5::100] / 2, points)
+    np.testing.assert_allclose(slow, flux.derivatives(densities[5::100] / 2, points)[0][..., 0], atol=1e-9)

@@ -135,8 +135,7 @@ def test_every_unused_column_and_row_is_named():
     assert dict(data.tables["set-aside"][["set aside", "rows"]].to_numpy()) == {
         "with no reading": "s.csv, rows 4-7",
         "repeated": "s.csv, row 12",
-        "impossible speed at station 0": "s.csv, row 10",
-        "impossible speed at station 100": "s.csv, row 11",
+        "impossible speed": "s.csv, rows 10-11",
     }
 
 

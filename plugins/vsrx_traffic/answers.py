@@ -82,9 +82,9 @@ def _bottlenecks(found: Findings) -> vsrx.Section:
         "bottlenecks": head | times(queues) | sizes(queues) | {"note": queues["note"]} | cost(queues),
     }
     text = (
-        f"A queue is where the five-minute speed is below {found.spelt_speed(found.slow)}. A bottleneck is a gap between "
-        f"stations that holds a queue's head for {bottlenecks.ACTIVE / 60:.0f} minutes; the stations cannot place it more "
-        f"closely. One with nothing after it lies beyond the last. {len(ranked) or 'None'} found."
+        f"A queue is where the five-minute speed is below {found.spelt_speed(found.slow)}. A bottleneck is a gap "
+        f"between stations that holds a queue's head for {bottlenecks.ACTIVE / 60:.0f} minutes; the stations cannot "
+        f"place it more closely. One with no station after it lies beyond the last. {len(ranked) or 'None'} found."
     )
     return vsrx.Section("Bottlenecks", text, {name: pd.DataFrame(table) for name, table in tables.items()})
 
@@ -102,9 +102,9 @@ def _reliability(found: Findings) -> vsrx.Section:
     if not len(found.asked_trips):
         return vsrx.Section("Travel time", "No trip over the whole road is observed from end to end.", tables)
     text = (
-        "Trips follow a vehicle through the field. The travel-time index is the mean trip over the free-flow trip, and the "
-        "planning-time index the 95th percentile over it. The buffer index is what to add to the mean to be on time 19 "
-        "times in 20."
+        "Trips follow a vehicle through the field. The travel-time index is the mean trip over the free-flow trip, "
+        "and the planning-time index the 95th percentile over it. The buffer index is what to add to the mean to be "
+        "on time 19 times in 20."
     )
     return vsrx.Section("Reliability", text, {"reliability": found.reliability} | tables)
 

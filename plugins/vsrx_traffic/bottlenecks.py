@@ -63,7 +63,10 @@ def activations(day: Day, places: np.ndarray, slow: float, delay: np.ndarray, as
     ended = np.minimum(ahead[:, 1:-1], ahead[:, 2:]) >= slow  # one station that hovers about the limit ends no queue
     heads = (at < slow) & (ended | (ahead[:, 1:-1] >= at + RELEASE)) & asked[:, None]
 
-    queued, cells = speed < HOVERING * slow, np.searchsorted(day.x + day.dx / 2, places[working]).clip(0, len(day.x) - 1)
+    queued, cells = (
+        speed < HOVERING * slow,
+        np.searchsorted(day.x + day.dx / 2, places[working]).clip(0, len(day.x) - 1),
+    )
     queued[:, cells] |= heads
     runs = ndimage.label(queued, [[0, 0, 0], [1, 1, 1], [0, 0, 0]])[0]
     unclaimed, found = queued.copy(), []
@@ -77,7 +80,11 @@ def activations(day: Day, places: np.ndarray, slow: float, delay: np.ndarray, as
                 lost = delay[own][held & unclaimed[own]].sum()
                 unclaimed[own] &= ~held
                 when = day.t[own[0]] - day.dt / 2, day.t[own[-1]] + day.dt / 2, len(own) * day.dt
-                sizes = max(1, (held & (speed[own] < slow)).sum(1).max()) * day.dx, lost, day["extrapolated"][own][held].any()
+                sizes = (
+                    max(1, (held & (speed[own] < slow)).sum(1).max()) * day.dx,
+                    lost,
+                    day["extrapolated"][own][held].any(),
+                )
                 found.append((day.number, working[k], places[working[k]], np.nan if beyond else end, *when, *sizes))
     return pd.DataFrame(found, columns=[*ACTIVATIONS]).astype(ACTIVATIONS)
 

@@ -19,7 +19,7 @@ MOST_TIMES, MOST_PLACES = 1440, 1500
 
 @dataclass(frozen=True)
 class Day:
-    """An unbroken part of one day, on equal cells, in SI units. Arrays are (times, places), and NaN where unobserved."""
+    """An unbroken part of one day, on equal cells, in SI units. Arrays are (times, places), NaN if unobserved."""
 
     run: vsrx.Run
     start: float

@@ -21,7 +21,9 @@ class RoadEstimator(vsrx.Estimator):
             raise vsrx.InputError("a road estimator needs data with units, such as 't [s],x [m],speed [km/h]'")
         names = ["speed", "flow"] if {"speed", "flow"} <= set(names) else names  # density is then their ratio
         field = self.field(observations, names)
-        estimate = vsrx.Pointwise(problem.flux, problem.domain, lambda p: field(p[:, [1, 0]]), observations.resolution(WAVE))
+        estimate = vsrx.Pointwise(
+            problem.flux, problem.domain, lambda p: field(p[:, [1, 0]]), observations.resolution(WAVE)
+        )
         estimate.kinks = observations.stations.to_numpy()
         return estimate
 

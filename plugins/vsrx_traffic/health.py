@@ -33,9 +33,8 @@ def judge(table: vsrx.Table) -> None:
     share = _daily(pd.DataFrame(blank).where(blank | live).astype(float), days, "mean")
     due = _daily(pd.DataFrame(panel["flow"]).fillna(np.inf).where(live).median(axis=1) * panel.period, days, "sum")
     _mask(panel, blank & (share >= NEARLY_ALL) & (due[:, None] >= zeros.QUIET), MEASURES, "dead")
-    missing, standing = zeros.explain(panel)
+    missing, standing, closed = zeros.explain(panel)
     _mask(panel, missing, MEASURES, "zeros from an outage")
-    _stand(table, panel.chosen(standing))
 
     counts, speeds = _repeated(panel["flow"]), _repeated(panel["speed"])
     _mask(panel, counts & speeds, MEASURES, "stuck")
@@ -47,6 +46,8 @@ def judge(table: vsrx.Table) -> None:
             _mask(panel, odd < 0, COUNTS, "undercounting")
             _mask(panel, odd > 0, COUNTS, "overcounting")
     _mask(panel, _odd_speeds(panel, days), ["speed", "density"], "too slow")
+    _stand(table, panel.chosen(standing))
+    _clear(table, panel.chosen(closed))
 
 
 def record(table: vsrx.Table, rows: pd.DataFrame, reason: str) -> None:
@@ -70,6 +71,13 @@ def _stand(table: vsrx.Table, chosen: np.ndarray) -> None:
         table.rows.loc[chosen, "speed"] = 0.0
         table.rows.loc[chosen, "density"] = (table.rows["lanes"] / SPACING).where(table.rows["flow"].notna())
         table.notes.append(f"{chosen.sum():,} readings of zero are a standing queue, by the stations around them.")
+
+
+def _clear(table: vsrx.Table, chosen: np.ndarray) -> None:
+    """Nothing slows a vehicle on an empty road. With no speed there, the jam beside it would spread over it."""
+    if chosen.any():
+        free = table.rows.groupby("sensor")["speed"].transform("quantile", 0.85)
+        table.rows.loc[chosen, "speed"], table.rows.loc[chosen, "density"] = free[chosen], 0.0
 
 
 def _daily(values: pd.DataFrame | pd.Series, days: np.ndarray, how: str) -> np.ndarray:

@@ -64,6 +64,6 @@ def _refuse_apart(table: vsrx.Table, source: str, ratio: float, witness: str) ->
         fitting = [name for name in SPEEDS if abs(np.log(table.frame.si(name) / unit / ratio)) < 0.08]
         hint = f" Speeds in {fitting[0]} that are headed {table.frame.units['speed']} would do that." if fitting else ""
         raise vsrx.InputError(
-            f"the probes in {source} go {ratio:.2g} times as fast by {witness} as by the speeds that they report.{hint} "
+            f"the probes in {source} go {ratio:.2g} times as fast by {witness} as by their speeds.{hint} "
             "Check the units of speed, x and t."
         )

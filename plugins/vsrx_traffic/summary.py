@@ -33,7 +33,7 @@ def _results(found: Findings) -> Iterator[str]:
     if options.days != "all" or options.hours:
         days = options.days if isinstance(options.days, str) else ", ".join(options.days)
         hours = f", from {options.hours[0]:%H:%M} to {options.hours[1]:%H:%M}" if options.hours else ""
-        yield f"The typical day, the ranking and reliability count only {days.replace('all', 'every day')}{hours}."
+        yield f"The typical day, the ranking and reliability are for {days.replace('all', 'all days')}{hours}."
     if "speed" in run.quantities:
         yield _worst(found)
     if len(table := found.reliability):
@@ -41,8 +41,8 @@ def _results(found: Findings) -> Iterator[str]:
         period = "" if worst["period"] == "all" else f" At the worst time ({worst['period']})"
         yield (
             f"A trip takes {worst['free flow [min]']:.1f} minutes in free flow.{period or ' Here'} it takes "
-            f"{worst['mean [min]']:.1f} on average, and {worst['95th percentile [min]']:.1f} should be allowed to be on "
-            f"time 19 times in 20. The longest took {found.asked_trips['seconds'].max() / 60:.1f}."
+            f"{worst['mean [min]']:.1f} on average, and allowing {worst['95th percentile [min]']:.1f} is enough "
+            f"19 times in 20. The longest took {found.asked_trips['seconds'].max() / 60:.1f}."
         )
 
 
@@ -59,15 +59,16 @@ def _worst(found: Findings) -> str:
     often = f"on {worst['days']} of the days, usually " * (found.days > 1)
     cost = "" if np.isnan(worst["delay"]) else f", and cost {_rounded(worst['delay'] / 3600)} vehicle-hours"
     return (
-        f"The worst bottleneck lies {where}. It was active {often}for {worst['active'] / 3600:.1f} hours, with a queue of "
-        f"{_length(found, worst['queue'])}{cost}."
+        f"The worst bottleneck lies {where}. It was active {often}for {worst['active'] / 3600:.1f} hours, with a "
+        f"queue of {_length(found, worst['queue'])}{cost}."
     )
 
 
 def _limits(found: Findings) -> Iterator[str]:
     run, frame, totals = found.run, found.frame, found.totals
     if score := run.metrics.get("held_out", {}).get("methods", {}).get("vsrx", {}).get("speed"):
-        yield f"At sensors that were left out as a test, the speed was off by about {score['rmse']:.2g} {frame.units['speed']}."
+        error = f"{score['rmse']:.2g} {frame.units['speed']}"
+        yield f"At sensors that were left out as a test, the speed was off by about {error}."
     if len(run.observations.stations) > 1 and (gaps := np.diff(found.places)).max() > WIDE:
         ends = " and ".join(frame.spell("x", x) for x in found.places[gaps.argmax() :][:2])
         yield f"No station stands in the {_length(found, gaps.max())} between {ends}, where a short queue could hide."

@@ -11,8 +11,8 @@ QUIET = 30  # vehicles: if fewer were due, chance explains it
 BRIEF = 300.0  # seconds, for which a jam may stand without starving the next station
 
 
-def explain(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-    """The cells (times, stations) whose zeros are no readings, and those under a standing jam."""
+def explain(panel: Panel) -> np.ndarray:
+    """(3, times, stations): the zeros that are no readings, those of a standing jam, and those of a closed road."""
     blank, speed, flow = panel.blank, panel["speed"], panel["flow"]
     labels, count = ndimage.label(blank)
     width = max(1, round(AROUND / panel.period))
@@ -21,15 +21,16 @@ def explain(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     missed = ndimage.sum_labels(
         np.broadcast_to(due.clip(upper=QUIET).to_numpy()[:, None], blank.shape), labels, range(1, count + 1)
     )
-    missing, standing = np.zeros((2, *blank.shape), bool)
+    missing, standing, closed = found = np.zeros((3, *blank.shape), bool)
     for number, box in enumerate(ndimage.find_objects(labels)):
         if missed[number] >= QUIET:
             run = Run(panel, speed, flow, box, labels[box] == number + 1)
             if run.is_real():
                 standing[box] |= run.cells & run.queued
+                closed[box] |= run.cells & ~run.queued & (flow[box] == 0)
             else:
                 missing[box] |= run.cells
-    return missing, standing
+    return found
 
 
 class Run:

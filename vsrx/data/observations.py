@@ -30,8 +30,8 @@ class Table:
     """Readings in SI units, with x still counted as the user counts it.
 
     `rows` has `t` (the middle of the reading's interval), `x`, `duration`, the quantities, and `source` and `row` for
-    messages. It may have `sensor` and `station`, a moving sensor's `track`, the `length` of road that a reading covers, and labels that an
-    application understands.
+    messages. It may have `sensor` and `station`, a moving sensor's `track`, the `length` of road that a reading covers,
+    and labels that an application understands.
     """
 
     rows: pd.DataFrame

@@ -23,7 +23,7 @@ class Extent(Settings):
     gap: Annotated[float, Parameter(0, unit="s")] | None = None
     """A longer time with no reading is left empty. By default the law fills it."""
     reach: Annotated[float, Parameter(0, unit="m")] | None = None
-    """With `gap`: further than this beyond the last working sensor, the field is empty, or extrapolated if `x` is set."""
+    """With `gap`: further beyond the last working sensor, the field is empty, or extrapolated if `x` is set."""
 
 
 class Layout(Settings):

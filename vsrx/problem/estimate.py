@@ -62,7 +62,10 @@ class Estimate:
     def _sampled(self, kinks: np.ndarray) -> "Gridded":
         """On a grid whose inner places have moved to any kinks that are nearest to them."""
         times, count = grid_shape(self.domain, self.resolution, MOST_NODES)
-        x, nearest = np.linspace(*self.domain.x, count), np.rint((kinks - self.domain.x[0]) / self.domain.length * (count - 1))
+        x, nearest = (
+            np.linspace(*self.domain.x, count),
+            np.rint((kinks - self.domain.x[0]) / self.domain.length * (count - 1)),
+        )
         inner = (nearest > 0) & (nearest < count - 1)
         x[nearest[inner].astype(int)] = kinks[inner]
         values = self.estimated(nodes(np.linspace(*self.domain.t, times), x))

@@ -75,7 +75,9 @@ class Workspace:
                 estimator: Any = registry().find("estimator", name).cls
                 estimate = estimator.restore(flux, domain, model, self.folder)
             else:
-                estimate = Gridded(flux, domain, model["names"], model["values"], model["resolution"], model.get("places"))
+                estimate = Gridded(
+                    flux, domain, model["names"], model["values"], model["resolution"], model.get("places")
+                )
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.folder / CHECKPOINT} is damaged: {error}") from None
         vars(estimate).update({name: saved[name] for name in NOTES})

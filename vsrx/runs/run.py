@@ -163,7 +163,7 @@ class StoredRun:
         t, x = (" to ".join(self.frame.spell(name, end) for end in getattr(self.domain, name)) for name in "tx")
         reasons = {
             Seen.UNREAD: f"empty, since no sensor was reading then. The record runs from {t}",
-            Seen.OUT_OF_REACH: f"empty, since they are beyond the reach of the last working sensor. The field spans {x}",
+            Seen.OUT_OF_REACH: f"empty, being beyond the reach of the last working sensor. The field spans {x}",
             Seen.EXTRAPOLATED: "extrapolated beyond the reach of the last working sensor",
         }
         return [f"{tally[kind]:,} of {tally.sum():,} points are {why}." for kind, why in reasons.items() if tally[kind]]

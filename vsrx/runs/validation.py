@@ -15,7 +15,6 @@ from vsrx.base.registry import choice_of
 from vsrx.data.coverage import Span
 from vsrx.data.observations import Observations
 from vsrx.geometry.domain import Domain
-from vsrx.problem.estimate import NORMAL_90
 from vsrx.problem.measurement import readings_of
 from vsrx.problem.problem import Problem
 from vsrx.problem.workspace import Workspace
@@ -30,6 +29,9 @@ HELD_OUT = "held-out.parquet"
 GUIDE = "guide"
 HEAT = 2  # folds on which every candidate is tried
 COVERAGE = 0.9
+# One or two sensors cannot calibrate a spread, since each may be off by about the second of these factors. Unless they
+# show more than that, the band has the first, which is what held-out sensors give on records that have enough.
+USUAL_FACTOR, ONE_SENSOR = 1.75, 1.5
 MARGIN = 0.01  # a later candidate or a deeper stack must gain this much: a few sensors can't tell less from luck
 
 
@@ -43,7 +45,7 @@ def contenders(recipe: Recipe) -> dict[str, tuple[dict[str, Any], Recipe]]:
 
 
 def race(run: Path, case: Case, windows: Sequence[Span], finish: Callable[[Sequence[Job]], None]) -> None:
-    """Hold sensors out of a few windows. Only a candidate that shows promise on the first folds is tried on the rest."""
+    """Hold sensors out of a few windows. Only candidates that show promise on the first folds go on."""
     settings, folds = case.recipe.validation, []
     picked = np.unique(((np.arange(settings.windows) + 0.5) / settings.windows * len(windows)).astype(int))
     for index in picked if settings.folds else []:
@@ -155,15 +157,12 @@ def _by_candidate(rows: pd.DataFrame) -> pd.Series:
 def _band(rows: pd.DataFrame) -> Band:
     """Split conformal calibration, separately for low and high predictions: their errors are seldom alike."""
     rows = rows.assign(ratio=rows["error"].abs() / (rows["spread"] + 1e-30)).sort_values("predicted", kind="stable")
-    widening = 1.0
-    if rows["inner"].any() and not rows["inner"].all():
-        # Leaving out an end sensor asks for an extrapolation far longer than any that the final fit makes. The one
-        # or two sensors that remain may widen an estimate's own band, but are too few to narrow it.
-        rows = rows[rows["inner"]]
+    if rows["inner"].any() and not rows["inner"].all():  # so few sensors that those at the ends were held out too
         if (rows["spread"] != 1).any():
-            widening = max(1, NORMAL_90 / (rows["ratio"].quantile(COVERAGE) + 1e-30))
+            return Band(levels=[0], factors=[max(USUAL_FACTOR, rows["ratio"].quantile(COVERAGE) / ONE_SENSOR)])
+        rows = rows[rows["inner"]]  # an end sensor asks for an extrapolation far longer than any in the final fit
     parts = [rows.iloc[i] for i in np.array_split(np.arange(len(rows)), np.clip(len(rows) // 200, 1, 5))]
     return Band(
         levels=[part["predicted"].median() for part in parts],
-        factors=[widening * part["ratio"].quantile(COVERAGE) for part in parts],
+        factors=[part["ratio"].quantile(COVERAGE) for part in parts],
     )

@@ -68,7 +68,10 @@ def _refuse_jumps(problem: Problem) -> None:
     def values(x: Tensor) -> Tensor:
         """(len(x), each state's flux and any floor)."""
         points = problem.domain.from_unit(torch.stack([x, 0 * x + 0.5], -1))
-        fluxes, floor = flux.flux(states.expand(-1, len(x), -1), points).movedim(1, 0).flatten(1), floor_of(flux, points)
+        fluxes, floor = (
+            flux.flux(states.expand(-1, len(x), -1), points).movedim(1, 0).flatten(1),
+            floor_of(flux, points),
+        )
         return fluxes if floor is None else torch.cat([fluxes, floor], 1)
 
     whole = values(unit)
