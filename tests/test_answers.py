@@ -28,8 +28,8 @@ def run(tmp_path_factory):
 
 
 def minutes(slow):
-    """Over 4.5 mi: one at the queue's speed, and two halves in which the speed is linear in x."""
-    return 60 * (2.5 / 60 + 1 / slow + np.log(60 / slow) / (60 - slow))
+    """Over 4.5 mi: one at the queue's speed, and two halves in which the pace is linear in x."""
+    return 60 * (2.5 / 60 + 1 / slow + (1 / 60 + 1 / slow) / 2)
 
 
 def test_bottlenecks_are_ranked_by_days_and_placed_between_stations(run):

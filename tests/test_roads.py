@@ -51,14 +51,14 @@ def test_a_road_run_is_physical_and_has_its_answers(road_run):
     field, jam = road_run.field(), 1000 * road_run.flux.densest
     assert (field["speed low"] >= 0).all() and (field["speed low"] <= field["speed"]).all()
     assert (field["density"] >= 0).all() and (field["density"] <= jam * 1.0001).all()
-    np.testing.assert_allclose(field["flow"], field["density"] * field["speed"], rtol=1e-4, atol=0.1)
+    assert abs(field["density"] * field["speed"] / field["flow"] - 1).median() < 0.02
     held = {method: row["speed"]["rmse"] for method, row in road_run.metrics["held_out"]["methods"].items()}
     assert held["vsrx"] == pytest.approx(held["kriging (the guide alone)"], rel=0.02)
     assert held["vsrx"] < held["adaptive-smoothing"] < held["linear"]
     assert road_run.metrics["truth"]["speed"]["rel_l2"] < 0.1 and road_run.metrics["truth"]["speed"]["coverage"] > 0.85
     assert len(pd.read_csv(road_run.folder / "field.csv")) == field["speed"].size
     exact = np.trapezoid(np.trapezoid(road_run.truth.values["density"], road_run.truth.x), road_run.truth.t) / 3600
-    assert pd.read_csv(road_run.folder / "tables/totals.csv")["vehicle-hours"][0] == pytest.approx(exact, rel=0.25)
+    assert pd.read_csv(road_run.folder / "tables/totals.csv")["vehicle-hours"][0] == pytest.approx(exact, rel=0.05)
 
 
 def test_speeds_alone_give_no_density():

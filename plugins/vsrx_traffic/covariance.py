@@ -109,9 +109,9 @@ class Covariance:
         return self._noisy(pairs).take(pairs.index)
 
     def at(self, x: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The field's own covariance (N, 2, 2) at places, and that of a reading's noise."""
-        strengths, couplings = self._strengths(self._along(torch.tensor(x))), self._couplings()
-        return (strengths[:-1].T @ couplings[:-1]).view(-1, 2, 2), strengths[-1].outer(couplings[-1]).view(-1, 2, 2)
+        """The variances (2, N) of the field at places, and of a reading's noise there."""
+        strengths, own = self._strengths(self._along(torch.tensor(x))), self._couplings()[:, ::3].T
+        return own[:, :-1] @ strengths[:-1], own[:, -1:] * strengths[-1]
 
     def _table(self, pairs: Pairs) -> Tensor:
         """(distinct, 4)."""

@@ -19,7 +19,6 @@ class RoadEstimator(vsrx.Estimator):
         observations, names = problem.observations, problem.quantities
         if not observations.frame.units:
             raise vsrx.InputError("a road estimator needs data with units, such as 't [s],x [m],speed [km/h]'")
-        names = ["speed", "flow"] if {"speed", "flow"} <= set(names) else names  # density is then their ratio
         field = self.field(observations, names)
         estimate = vsrx.Pointwise(
             problem.flux, problem.domain, lambda p: field(p[:, [1, 0]]), observations.resolution(WAVE)

@@ -92,7 +92,7 @@ class Findings:
             self.maps.append(Map(day.number, day.start, day.end, thinned[:: len(day.t) // PIXELS + 1]))
             active = bottlenecks.activations(day, self.places, self.slow, delay, chosen)
             steps = time_of_day(self.frame, day.t[chosen]) // self.step * self.step
-            found |= {"queues": bottlenecks.queues(day, self.slow, delay), "trips": trips.trips(day)}
+            found |= {"queues": bottlenecks.queues(day, self.slow, delay), "trips": trips.trips(day, self.reference)}
             found |= {"activations": active, "speeds": pd.DataFrame(thinned[chosen]).groupby(steps).mean()}
         return found
 

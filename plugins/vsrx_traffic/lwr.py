@@ -90,8 +90,9 @@ class Diagram(vsrx.Flux):
         return 0, float(self.densest) if quantity == "density" else float("inf")
 
     def reconcile(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Keep flow = density x speed, by way of the two that detectors measure."""
-        if {"speed", "flow"} <= values.keys():
+        """Density is flow over speed, unless it has an estimate of its own. Where it is uncertain whether a queue has
+        arrived, the mean density is well above the ratio of the two means."""
+        if {"speed", "flow"} <= values.keys() and "density" not in values:
             speed, crawl = values["speed"], CRAWL if self.free_speed > 100 * CRAWL else 1e-4 * self.free_speed
             standing = crawl * (1 - speed / (20 * crawl)).relu()
             density = (values["flow"] + standing * self.jam_density) / (speed + standing)

@@ -9,14 +9,17 @@ from vsrx_traffic.application import WEEK, Traffic
 from vsrx_traffic.days import Day, clock, in_hours, on_calendar, on_days, time_of_day
 
 PERCENTILES = (10, 50, 80, 95)
+FREE = 0.9  # of the reference speed
 CELLS_A_STEP = 15.0  # m/s at which a step of a trip crosses one cell
 
 
-def trips(day: Day) -> pd.DataFrame:
+def trips(day: Day, reference: float) -> pd.DataFrame:
     """A departure each minute, or more often in a short record, with its `seconds` if the trip is observed whole."""
     step = 60 if day.end - day.start > 600 else day.dt
     departures = np.arange(np.ceil(day.start / step) * step, day.end, step)
-    speed = day.onward["speed"]
+    speed, density = day.onward["speed"], day.onward.get("density")
+    if density is not None:  # where a queue may or may not be, the mean pace is slower than the mean speed
+        speed = np.where((speed < FREE * reference) & (density > 0), day.onward["flow"] / (density + 1e-12), speed)
     seconds = travel_times(day.t[0] + day.dt * np.arange(len(speed)), day.x, speed, departures)
     guessed = np.any(day["extrapolated"], 1)[((departures - day.start) // day.dt).astype(int).clip(0, len(day.t) - 1)]
     return pd.DataFrame({"t": departures, "seconds": seconds, "extrapolated": guessed}).dropna()

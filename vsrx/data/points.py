@@ -55,7 +55,7 @@ def write_rows(
     """Append SI values to a CSV file, in the user's units, rounded to so many digits."""
     x, t = points.T
     columns = {
-        frame.header(name): (at / frame.factor(name)).round(min(digits + 2, 12)) + 0.0
+        frame.header(name): (at / frame.factor(name)).round(digits) + 0.0
         for name, at in (("t", t), ("x", x))
     }
     if "t" in columns and frame.dated:

@@ -65,7 +65,7 @@ def write_results(run: StoredRun, report: bool) -> list[Section]:
 def write_netcdf(data: xr.Dataset, path: Path) -> None:
     """By way of memory, since HDF5 crashes if a disk fills under it. xarray's lock on a buffer fails under Dask."""
     with xr.backends.H5NetCDFStore.open(memory := io.BytesIO(), "w", lock=False) as store:
-        data.dump_to_store(store)
+        data.dump_to_store(store, encoding={name: {"zlib": True, "complevel": 1, "shuffle": True} for name in data})
     write(path, memory.getvalue())
 
 

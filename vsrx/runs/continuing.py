@@ -49,7 +49,7 @@ def continued(folder: Path, old: Manifest, new: Manifest, observations: Observat
         new = new.model_copy(update={name: getattr(old, name) for name in CHOICES})
         kept = {(span, held.digest): held.number for span, held in zip(old.windows, old.contents, strict=True)}
     for span, contents in zip(new.windows, new.contents, strict=True):
-        contents.number = kept.get((span, contents.digest), next(numbers))
+        contents.number = kept[key] if (key := (span, contents.digest)) in kept else next(numbers)
     if not new.settled:
         shutil.rmtree(folder / "folds", ignore_errors=True)
     return new

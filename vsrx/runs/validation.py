@@ -63,7 +63,7 @@ def race(run: Path, case: Case, windows: Sequence[Span], finish: Callable[[Seque
     hold(folds[:HEAT], list(contenders(case.recipe)))
     if folds[HEAT:]:
         best = _by_candidate(_rows([folder / HELD_OUT for _, folder, _ in folds[:HEAT]]))
-        hold(folds[HEAT:], [best.index[0], *best.index[best < best.iloc[0] - MARGIN / 2]])
+        hold(folds[HEAT:], [best.index[0], *best.index[best < best.iloc[0] - MARGIN]])
 
 
 def hold_out(

@@ -67,7 +67,8 @@ class Model(Estimate):
                 parts.append(flux.read(u, self.domain.from_unit(unit)))
             else:
                 values = observe(network, flux, (u - network.centre) / network.scale, unit)
-                parts.append(network.guide.read(unit) | physical(flux, values))
+                guided = {name: v for name, v in values.items() if name in network.guide.names}
+                parts.append(network.guide.read(unit) | physical(flux, values) | physical(flux, guided))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def describe(self) -> dict[str, Any]:
