@@ -31,8 +31,14 @@ from .estimators.pinn.operator import Law as Law
 from .estimators.pinn.operator import Operator as Operator
 from .estimators.pinn.settings import Network as Network
 from .geometry.domain import Domain as Domain
+from .geometry.graph import Graph as Graph
+from .geometry.graph import Link as Link
+from .geometry.mesh import Mesh as Mesh
+from .geometry.routes import Route as Route
+from .geometry.routes import routes_of as routes_of
 from .laws.boundaries import Boundary as Boundary
 from .laws.boundaries import Given as Given
+from .laws.boundaries import Junction as Junction
 from .laws.boundaries import Open as Open
 from .laws.boundaries import Wall as Wall
 from .laws.flux import Flux as Flux
@@ -43,9 +49,11 @@ from .laws.profiles import Knots as Knots
 from .laws.profiles import Profile as Profile
 from .laws.profiles import evaluate as evaluate
 from .problem.estimate import Estimate as Estimate
+from .problem.estimate import Gridded as Gridded
 from .problem.estimate import Pointwise as Pointwise
 from .problem.estimator import Estimator as Estimator
 from .problem.problem import Problem as Problem
+from .problem.workspace import Workspace as Workspace
 from .recipe.loading import load_recipe as load_recipe
 from .recipe.settings import Recipe as Recipe
 from .reports.application import Application as Application

@@ -162,7 +162,11 @@ def simulate(
     """A recipe's scenario, as its truth and its sensor table. Both are also written to `out`, a new folder."""
     if out and not is_unused(Path(out)):
         raise InputError(f"{out} is not empty. Choose another folder.")
-    simulation = simulation_of(resolve(recipe, None, set)[0])
+    if tables := application_of(loaded := resolve(recipe, None, set)[0]).examples():  # which have no truth
+        for name, table in tables.items() if out else ():
+            write(Path(out or "", f"{name}.csv"), as_csv(table))
+        return xr.Dataset(), tables["sensors"]
+    simulation = simulation_of(loaded)
     truth, sensors = Truth(*simulation.grid(), simulation.truth()).to_dataset(simulation.frame), simulation.sensors()
     if out:
         write(Path(out, "sensors.csv"), as_csv(sensors))

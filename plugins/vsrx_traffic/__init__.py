@@ -6,6 +6,7 @@ from vsrx_traffic.arz import AwRascleZhang
 from vsrx_traffic.diagrams import Concave, Greenshields, Triangular
 from vsrx_traffic.estimators import AdaptiveSmoothing, Kriging
 from vsrx_traffic.lwr import Diagram
+from vsrx_traffic.network.estimator import NetworkVariational
 
 __all__ = ["Diagram"]
 
@@ -17,6 +18,7 @@ def register(add: vsrx.Add) -> None:
     add("arz", AwRascleZhang)
     add("adaptive-smoothing", AdaptiveSmoothing)
     add("kriging", Kriging)
+    add("network-4d-var", NetworkVariational)
     add("traffic", Traffic)
 
 

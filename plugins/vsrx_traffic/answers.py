@@ -10,9 +10,8 @@ import vsrx
 from vsrx_traffic import bottlenecks, figures, inspection, trips
 from vsrx_traffic.application import Traffic
 from vsrx_traffic.days import clock, day_names, time_of_day
-from vsrx_traffic.findings import Findings
+from vsrx_traffic.findings import Drive, Findings
 from vsrx_traffic.lwr import Diagram
-from vsrx_traffic.panel import DAY
 from vsrx_traffic.summary import summary
 
 MOST_MAPS = 62  # two months' worth. A longer record shows its slowest days
@@ -20,48 +19,93 @@ MOST_MAPS = 62  # two months' worth. A longer record shows its slowest days
 
 def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
     found, sections = Findings(options, run), []
-    if "speed" in run.quantities:
-        sections += [*_typical_day(found), _bottlenecks(found), _reliability(found)]
+    if found.drives:
+        sections += [*_network(found), *_typical_day(found), _bottlenecks(found), _reliability(found)]
     if {"flow", "density"} <= run.quantities.keys():
         sections.append(_totals(found))
-    sections += _maps(found)
-    if isinstance(run.flux, Diagram) and {"flow", "density"} <= set(run.observations.quantities):
+    if found.drives and found.days > 1:
+        text = f"The {MOST_MAPS} slowest are shown." * (found.days * len(found.drives) > MOST_MAPS)
+        sections.append(vsrx.Section("Each day", text, figures=_day_maps(found, found.drives)))
+    if (
+        isinstance(run.flux, Diagram)
+        and {"flow", "density"} <= set(run.observations.quantities)
+        and not run.domain.graph
+    ):
         sections.append(inspection.road(run, run.flux))
-    if not (run.manifest.coverage and run.manifest.coverage.filled):
-        for section in sections:
-            section.tables = {name: t.drop(columns=t.filter(like="extrapolated")) for name, t in section.tables.items()}
+    unmarked = not (run.manifest.coverage and run.manifest.coverage.filled)
+    for section in sections:
+        for name, table in section.tables.items():
+            unused = [*table.filter(like="extrapolated")] * unmarked + [*table.filter(["route"])] * (
+                not run.domain.graph
+            )
+            section.tables[name] = table.drop(columns=unused)
     return [summary(found), *sections]
 
 
+def _places(frame: vsrx.Frame, name: str, x: pd.Series) -> dict[str, pd.Series]:
+    """A column of places, after one of their links on a network."""
+    shown = frame.places(x.to_numpy(float))
+    headers = {"link": f"{name} link", "x": frame.header(name, "x")}
+    return {headers[key]: pd.Series(values, x.index).where(x.notna()) for key, values in shown.items()}
+
+
+def _gaps(frame: vsrx.Frame, table: pd.DataFrame) -> dict[str, pd.Series]:
+    return _places(frame, "after", table["from"]) | _places(frame, "before", table["to"])
+
+
+def _times(frame: vsrx.Frame, table: pd.DataFrame) -> dict[str, pd.Index]:
+    names = {name: name if frame.dated else frame.header(name, "t") for name in ("start", "end")}
+    return {header: frame.stamps(table[name].to_numpy(float)) for name, header in names.items()}
+
+
+def _network(found: Findings) -> Iterator[vsrx.Section]:
+    run, frame, listed = found.run, found.frame, found.incidents
+    if not run.domain.graph:
+        return
+    from vsrx_traffic.network.drawing import drawing
+
+    slowest = run.axes()[0][np.nan_to_num(run.whole["speed"], nan=found.reference).sum(1).argmin()]
+    picture = partial(drawing, run, slowest, found.reference, f"At its slowest, {frame.spell('t', slowest)}")
+    yield vsrx.Section("The network", "Traffic runs to the right, and bars mark the stations.", figures=[picture])
+    sizes = (
+        {frame.header("flow past it", "flow"): frame.show("flow", listed["passed"]).round()}
+        if "flow" in frame.units
+        else {}
+    )
+    sizes |= {"vehicles held": listed["vehicles"].round(), "fits that agree [%]": (100 * listed["share"]).round()}
+    table = (
+        {"link": frame.places(listed["x"].to_numpy())["link"]} | _gaps(frame, listed) | _times(frame, listed) | sizes
+    )
+    text = (
+        "An incident holds traffic up for a while between two stations, with no lane drop to explain it. The counts "
+        "show it even if its queue reaches no station. Its link is the likeliest in that gap. "
+        f"{len(listed) or 'None'} found."
+    )
+    yield vsrx.Section("Incidents", text, {"incidents": pd.DataFrame(table)})
+
+
 def _typical_day(found: Findings) -> Iterator[vsrx.Section]:
-    frame, section = found.frame, vsrx.Section("The typical day" if found.days > 1 else "The day")
-    if len(found.speeds) and found.days > 1:
-        median = found.speeds.groupby(level=0).median()
-        steps = np.arange(median.index.min(), median.index.max() + found.step / 2, found.step)
-        piece = steps[0], steps[-1] + found.step, median.reindex(steps, method="nearest", tolerance=1).to_numpy()
-        section.figures.append(partial(figures.speed_map, found.run, [piece], found.reference, "Median speed"))
-    elif found.days == 1:
-        section.figures += _day_maps(found)
-    if len(asked := found.asked_trips):
-        step = found.step if found.days > 1 else max(60.0, np.ptp(asked["t"]) // 60_000 * 60)
-        table = trips.by_time_of_day(frame, asked, step)
-        section.figures.append(partial(figures.trips_by_time, frame, table, step, found.free_trip))
-        section.tables = {"travel-time-by-time-of-day": table} if frame.dated else {}
+    frame, section, tables = found.frame, vsrx.Section("The typical day" if found.days > 1 else "The day"), []
+    for drive in found.drives:
+        if found.days == 1:
+            section.figures += _day_maps(found, [drive])
+        elif len(median := drive.speeds.groupby(level=0).median()):
+            steps = np.arange(median.index.min(), median.index.max() + found.step / 2, found.step)
+            piece = steps[0], steps[-1] + found.step, median.reindex(steps, method="nearest", tolerance=1).to_numpy()
+            section.figures.append(partial(figures.speed_map, drive.course, [piece], found.reference, "Median speed"))
+        if len(asked := drive.asked_trips):
+            step = found.step if found.days > 1 else max(60.0, np.ptp(asked["t"]) // 60_000 * 60)
+            tables.append(table := trips.by_time_of_day(frame, asked, step).assign(route=drive.course.name))
+            section.figures.append(
+                partial(figures.trips_by_time, frame, table, step, drive.free_trip, drive.course.name)
+            )
+    section.tables = {"travel-time-by-time-of-day": pd.concat(tables)} if frame.dated and tables else {}
     section.text = "Triangles mark the stations, and grey is what no sensor observed."
     yield from [section] * bool(section.figures)
 
 
 def _bottlenecks(found: Findings) -> vsrx.Section:
     frame, length, unit = found.frame, found.length, found.frame.si(found.length)
-
-    def gap(table: pd.DataFrame) -> dict[str, pd.Series]:
-        return {
-            frame.header(name, "x"): frame.show("x", table[key]) for name, key in (("after", "from"), ("before", "to"))
-        }
-
-    def times(table: pd.DataFrame) -> dict[str, pd.Index]:
-        names = {name: name if frame.dated else frame.header(name, "t") for name in ("start", "end")}
-        return {header: frame.stamps(table[name].to_numpy(float)) for name, header in names.items()}
 
     def sizes(table: pd.DataFrame, longest: str = "queue") -> dict[str, pd.Series]:
         return {f"longest queue [{length}]": table[longest] / unit}
@@ -75,11 +119,11 @@ def _bottlenecks(found: Findings) -> vsrx.Section:
     daily = {"days active": ranked["days"]} | usual | {"usual duration [h]": ranked["active"] / 3600}
     daily |= {f"usual queue [{length}]": ranked["queue"] / unit} | sizes(ranked, "longest")
     duration = {"duration [h]": active["active"] / 3600}
-    head = {frame.header("head", "x"): frame.show("x", queues["head"])}
+    head = _places(frame, "head", queues["head"])
     tables = {
-        "recurring-bottlenecks": {"rank": ranked.index + 1} | gap(ranked) | daily | cost(ranked),
-        "activations": gap(active) | times(active) | duration | sizes(active) | cost(active),
-        "bottlenecks": head | times(queues) | sizes(queues) | {"note": queues["note"]} | cost(queues),
+        "recurring-bottlenecks": {"rank": ranked.index + 1} | _gaps(frame, ranked) | daily | cost(ranked),
+        "activations": _gaps(frame, active) | _times(frame, active) | duration | sizes(active) | cost(active),
+        "bottlenecks": head | _times(frame, queues) | sizes(queues) | {"note": queues["note"]} | cost(queues),
     }
     text = (
         f"A queue is where the five-minute speed is below {found.spelt_speed(found.slow)}. A bottleneck is a gap "
@@ -95,18 +139,19 @@ def _usual(frame: vsrx.Frame, t: list[float]) -> str:
 
 
 def _reliability(found: Findings) -> vsrx.Section:
-    frame, all_trips = found.frame, found.trips
+    frame, by_route = found.frame, {drive.course.name: drive for drive in found.drives}
+    driven = pd.concat([drive.trips.assign(route=name) for name, drive in by_route.items()], ignore_index=True)
     when = "departure" if frame.dated else frame.header("departure", "t")
-    each = {when: frame.stamps(all_trips["t"].to_numpy()), "travel time [min]": all_trips["seconds"] / 60}
-    tables = {"travel-time": pd.DataFrame(each | {"extrapolated": all_trips["extrapolated"]})}
-    if not len(found.asked_trips):
+    each = {when: frame.stamps(driven["t"].to_numpy()), "travel time [min]": driven["seconds"] / 60}
+    tables = {"travel-time": pd.DataFrame(each).join(driven[["extrapolated", "route"]])}
+    if not len(indices := pd.concat([drive.reliability.assign(route=name) for name, drive in by_route.items()])):
         return vsrx.Section("Travel time", "No trip over the whole road is observed from end to end.", tables)
     text = (
         "Trips follow a vehicle through the field. The travel-time index is the mean trip over the free-flow trip, "
         "and the planning-time index the 95th percentile over it. The buffer index is what to add to the mean to be "
         "on time 19 times in 20."
     )
-    return vsrx.Section("Reliability", text, {"reliability": found.reliability} | tables)
+    return vsrx.Section("Reliability", text, {"reliability": indices} | tables)
 
 
 def _totals(found: Findings) -> vsrx.Section:
@@ -130,25 +175,23 @@ def _totals(found: Findings) -> vsrx.Section:
     return vsrx.Section("Totals", text, {"totals": pd.DataFrame(table)}, [*pictures])
 
 
-def _maps(found: Findings) -> list[vsrx.Section]:
-    text = f"The {MOST_MAPS} slowest of {found.days} days are shown." * (found.days > MOST_MAPS)
-    return [vsrx.Section("Each day", text, figures=_day_maps(found))] * bool(found.maps and found.days > 1)
+def _day_maps(found: Findings, drives: list[Drive]) -> list[vsrx.Drawing]:
+    days: dict[tuple[int, int], list[tuple[float, float, np.ndarray]]] = {}  # by day and drive
+    for number, part in ((number, part) for number, drive in enumerate(drives) for part in drive.maps):
+        middle, half = (part.start + part.end) / 2, (part.end - part.start) / 2
+        middle = time_of_day(found.frame, np.array([middle]))[0] if found.frame.dated else middle
+        days.setdefault((part.day, number), []).append((middle - half, middle + half, part.speed))
 
+    def queued(key: tuple[int, int]) -> float:
+        return sum((speed < found.slow).mean() * (end - start) for start, end, speed in days[key])
 
-def _day_maps(found: Findings) -> list[vsrx.Drawing]:
-    days: dict[int, list[tuple[float, float, np.ndarray]]] = {}
-    for part in found.maps:
-        middle = time_of_day(found.frame, np.array([(part.start + part.end) / 2]))[0] + part.day * DAY * (
-            not found.frame.dated
-        )
-        half = (part.end - part.start) / 2
-        days.setdefault(part.day, []).append((middle - half, middle + half, part.speed))
-    queued = {
-        day: sum((speed < found.slow).mean() * (end - start) for start, end, speed in own) for day, own in days.items()
-    }
-    shown = sorted(sorted(days, key=lambda day: -queued[day])[:MOST_MAPS])
-    names = day_names(found.frame, np.array(shown))
     return [
-        partial(figures.speed_map, found.run, days[day], found.reference, name)
-        for day, name in zip(shown, names, strict=True)
+        partial(
+            figures.speed_map,
+            drives[number].course,
+            days[day, number],
+            found.reference,
+            day_names(found.frame, np.array([day]))[0],
+        )
+        for day, number in sorted(sorted(days, key=queued)[-MOST_MAPS:])
     ]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from dataclasses import field
 from datetime import time
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, get_args
 
 from pydantic import PositiveInt
 
 import vsrx
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TOP_SPEED = 250 / 3.6
 CORNERS = ["start_longitude", "start_latitude", "end_longitude", "end_latitude"]  # of a segment
@@ -33,6 +36,7 @@ class Traffic(vsrx.Application):
         "direction": ["dir"],
         "type": ["lane type"],
         "lanes": ["number of lanes", "number lanes", "num lanes", "lane count"],
+        "width": ["lanes", "number of lanes", "number lanes", "num lanes", "lane count"],
         "length": ["miles [mi]"],
         "order": ["road order", "sequence"],
     }
@@ -71,6 +75,18 @@ class Traffic(vsrx.Application):
     """The same for times of day, such as `["15:00", "19:00"]`."""
     peaks: dict[str, tuple[time, time]] = field(default_factory=PEAKS.copy)
     """Weekday periods by name, each with its own row of reliability. By default 06:00 to 09:00 and 16:00 to 19:00."""
+
+    routes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """On a network, routes by name, each as its links in order, to report before the main ones."""
+    example: Literal["interchange"] | None = None
+    """A network to simulate, if the recipe has no data."""
+
+    def examples(self) -> dict[str, pd.DataFrame]:
+        if self.example is None:
+            return {}
+        from vsrx_traffic.network.example import interchange
+
+        return interchange()
 
     def weekdays(self) -> tuple[str, ...]:
         named = {"all": WEEK, "weekdays": WEEK[:5], "weekends": WEEK[5:]}

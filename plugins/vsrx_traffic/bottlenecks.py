@@ -57,8 +57,9 @@ def activations(day: Day, places: np.ndarray, slow: float, delay: np.ndarray, as
     speed, gaps = settled(day.t, day["speed"]), np.arange(len(places))
     read = day.run.observations.between(day.start, day.end).rows
     read = read[read.get("speed", read["t"]).notna()]
-    working = gaps[np.isin(places, read["x"])] if len(read) and (read["sensor"] != "").all() else gaps
-    at = settled(day.t, day.run.grid(day.t, places[working])["speed"])
+    working = gaps[np.isin(places, day.course.distances(read["x"].to_numpy()))]
+    working = working if len(working) and (read["sensor"] != "").all() else gaps
+    at = settled(day.t, day.run.grid(day.t, day.course.places(places[working]))["speed"])
     ahead = np.pad(at, [(0, 0), (0, 2)], constant_values=np.inf)
     ended = np.minimum(ahead[:, 1:-1], ahead[:, 2:]) >= slow  # one station that hovers about the limit ends no queue
     heads = (at < slow) & (ended | (ahead[:, 1:-1] >= at + RELEASE)) & asked[:, None]
@@ -75,7 +76,7 @@ def activations(day: Day, places: np.ndarray, slow: float, delay: np.ndarray, as
         times, beyond = np.flatnonzero(heads[:, k]), k + 1 == len(working)
         for own in np.split(times, np.flatnonzero(np.diff(times) > pause + 1) + 1):
             if len(own) * day.dt >= max(least, (np.ptp(own) + 1) * day.dt / 2):
-                end = day.run.domain.x[1] if beyond else places[working[k + 1]]
+                end = day.course.span[1] if beyond else places[working[k + 1]]
                 held = (runs[own] == runs[own, cells[k], None]) & (day.x <= end)
                 lost = delay[own][held & unclaimed[own]].sum()
                 unclaimed[own] &= ~held
@@ -90,7 +91,7 @@ def activations(day: Day, places: np.ndarray, slow: float, delay: np.ndarray, as
 
 
 def recurring(found: pd.DataFrame, places: np.ndarray) -> pd.DataFrame:
-    """A row for each gap, ranked by days active, then by delay and by duration.
+    """A row for each gap.
 
     Where a station was out, a head lies in one of several gaps, and counts for the one that is most often active.
     """
@@ -118,4 +119,4 @@ def recurring(found: pd.DataFrame, places: np.ndarray) -> pd.DataFrame:
     table = table.assign(
         starts=gaps["start"].agg(list), ends=gaps["end"].agg(list), extrapolated=gaps["extrapolated"].any()
     )
-    return table.sort_values(["days", "delay", "active"], ascending=False).reset_index(drop=True)
+    return table.reset_index(drop=True)

@@ -18,6 +18,7 @@ KMH = 1 / 3.6
 BOUNDS = {"free_speed": (20 * KMH, 170 * KMH), "wave_speed": (8 * KMH, 32 * KMH)}
 FREE, QUEUED = 70 * KMH, 50 * KMH  # speeds that are surely on one branch of a motorway's diagram
 CLEAR = 0.015  # readings lie on a clear branch within this share of their range
+LANE_JAM = 0.2  # veh/m: more than any lane holds
 LEAST = 10  # readings that show one station's branch
 ENOUGH = 0.02  # the share of readings that shows a branch
 
@@ -41,10 +42,12 @@ def determined(diagram: Diagram, observations: vsrx.Observations) -> set[str]:
             known -= {"free_speed", "shape"}
         if not queued:
             known -= {"wave_speed", "jam_density", "shape"}
-    return quantities | known
+    return quantities | (known & {"free_speed"} if observations.graph else known)
 
 
 def calibrate(diagram: D, observations: vsrx.Observations) -> D:
+    if observations.graph:
+        return _by_link(diagram, observations, observations.graph)
     diagram = _inflow(diagram, observations) if "inflow" in diagram.learn and not diagram.inflow else diagram
     names = [name for name in diagram.learn if name != "inflow"]
     if not (names and observations.frame.units):
@@ -75,6 +78,22 @@ def calibrate(diagram: D, observations: vsrx.Observations) -> D:
     settled = len(pairs) or (observations.quantities == ["speed"] and "jam_density" in names)
     fitted = _along_the_road(fitted, observations) if len(pairs) and diagram.uniform else fitted
     return fitted.with_values({"learn": tuple(name for name in diagram.learn if not (settled and name in names))})
+
+
+def _by_link(diagram: D, observations: vsrx.Observations, graph: vsrx.Graph) -> D:
+    """On a network the diagram only bounds the field, and gives each link's free speed. Its estimator fits the rest."""
+    link = graph.link_of(observations["x"])
+    speeds = (
+        observations.rows.reindex(columns=["speed"])["speed"]
+        .groupby(link)
+        .quantile(0.85)
+        .reindex(range(len(graph.links)))
+    )
+    free, lanes = np.nan_to_num(speeds.median(), nan=diagram.free_speed), np.array([own.width for own in graph.links])
+    at = np.column_stack([graph.offsets, graph.offsets + graph.lengths]).ravel().tolist()
+    scales = {"width": lanes / lanes.max(), "pace": (speeds / free).fillna(1).clip(lower=0.2).to_numpy()}
+    numbers = {"free_speed": float(free), "jam_density": LANE_JAM * float(lanes.max()), "learn": ()}
+    return diagram.with_values(numbers | {n: vsrx.Knots(at=at, values=v.repeat(2).tolist()) for n, v in scales.items()})
 
 
 def _along_the_road(diagram: D, observations: vsrx.Observations) -> D:

@@ -10,6 +10,7 @@ import pandas as pd
 
 import vsrx
 from vsrx_traffic.application import WEEK, Traffic
+from vsrx_traffic.course import Course
 from vsrx_traffic.panel import DAY, day_of, wall_clock
 
 LONGEST_TRIP = 3 * 3600.0  # seconds of the next day, in which a late trip may end
@@ -21,10 +22,14 @@ MOST_TIMES, MOST_PLACES = 1440, 1500
 class Day:
     """An unbroken part of one day, on equal cells, in SI units. Arrays are (times, places), NaN if unobserved."""
 
-    run: vsrx.Run
+    course: Course
     start: float
     end: float
     horizon: float  # up to which the record goes on unbroken
+
+    @property
+    def run(self) -> vsrx.Run:
+        return self.course.run
 
     @cached_property
     def number(self) -> int:
@@ -41,18 +46,18 @@ class Day:
 
     @cached_property
     def dx(self) -> float:
-        length = self.run.domain.length
+        length = self.course.length
         return length / np.clip(round(length / self.run.estimate(0, 0).resolution[1]), 20, MOST_PLACES)
 
     @cached_property
     def x(self) -> np.ndarray:
-        return np.arange(self.run.domain.x[0] + self.dx / 2, self.run.domain.x[1], self.dx)
+        return np.arange(self.course.span[0] + self.dx / 2, self.course.span[1], self.dx)
 
     @cached_property
     def onward(self) -> dict[str, np.ndarray]:
         """The field, with the first hours of the next day after it."""
         t = np.arange(self.t[0], min(self.horizon, self.end + LONGEST_TRIP), self.dt)
-        return self.run.grid(t, self.x)
+        return self.run.grid(t, self.course.places(self.x))
 
     def __getitem__(self, name: str) -> np.ndarray:
         """`extrapolated` is there whether or not anything is."""
@@ -65,13 +70,14 @@ class Day:
         return np.asarray(np.maximum(self["density"] - self["flow"] / reference, 0) * (self.dt * self.dx))
 
 
-def days_of(run: vsrx.Run) -> Iterator[Day]:
+def days_of(course: Course) -> Iterator[Day]:
     """Less than a quarter of an hour beside a midnight joins the day that it touches."""
+    run = course.run
     for start, end in run.manifest.spans:
         marks = np.arange(start // QUARTER + 2, end // QUARTER - 1) * QUARTER
         midnights = marks[day_of(run.frame, marks) != day_of(run.frame, marks - 1)].tolist() if len(marks) else []
         for first, last in zip([start, *midnights], [*midnights, end], strict=True):
-            yield Day(run, first, last, end)
+            yield Day(course, first, last, end)
 
 
 def day_names(frame: vsrx.Frame, numbers: np.ndarray) -> pd.Index:

@@ -11,9 +11,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 import vsrx
+from vsrx_traffic.course import Course
 from vsrx_traffic.days import clock
 
-WIDTH = 5.4
+WIDTH, MOST_NAMES = 5.4, 12
 # From a standstill to free flow: red, orange, yellow and green. Each is lighter than the one before, so that the order
 # holds for readers who cannot tell red from green, and in grey.
 SPEEDS = ["#4d0010", "#a50f15", "#e04a1e", "#f5932f", "#f4cb45", "#b5efd2"]
@@ -41,44 +42,62 @@ def _shown(frame: vsrx.Frame, seconds: Any) -> Any:
     return np.asarray(seconds) / (3600 if frame.dated else frame.factor("t"))
 
 
-def speed_map(run: vsrx.Run, pieces: list[tuple[float, float, np.ndarray]], top: float, title: str) -> Figure:
-    """Each piece has its seconds of the day, from and to, and its speeds (times, places). Traffic runs upward."""
-    (figure, axes), frame = _panel(), run.frame
+def speed_colours(frame: vsrx.Frame, top: float) -> dict[str, Any]:
     edges = np.linspace(0, frame.show("speed", top), len(SPEEDS) + 1)
-    style: dict[str, Any] = {
-        "cmap": ListedColormap(SPEEDS),
-        "norm": BoundaryNorm(edges, len(SPEEDS)),
+    return {"cmap": ListedColormap(SPEEDS).with_extremes(bad=UNOBSERVED), "norm": BoundaryNorm(edges, len(SPEEDS))}
+
+
+def speed_bar(axes: Axes, drawn: Any, frame: vsrx.Frame) -> None:
+    bar, edges = (
+        axes.figure.colorbar(drawn, ax=axes, label=frame.header("speed"), pad=0.03, fraction=0.05),
+        drawn.norm.boundaries[:-1],
+    )
+    bar.set_ticks(edges.tolist(), labels=[f"{edge:.2g}" if edge < 10 else f"{edge:.0f}" for edge in edges])
+
+
+def speed_map(course: Course, pieces: list[tuple[float, float, np.ndarray]], top: float, title: str) -> Figure:
+    """Each piece has its seconds of the day, from and to, and its speeds (times, places). Traffic runs upward."""
+    (figure, axes), frame = _panel(), course.run.frame
+    style: dict[str, Any] = speed_colours(frame, top) | {
         "origin": "lower",
         "aspect": "auto",
+        "interpolation_stage": "data",
     }
-    ends = frame.show("x", np.array(run.domain.x))
+    ends = frame.show("x", np.array(course.span))
     for start, end, speed in pieces:
-        extent = (*_shown(frame, [start, end]), *ends)
         drawn = axes.imshow(
-            frame.show("speed", speed.T), extent=extent, interpolation="bilinear", interpolation_stage="data", **style
+            frame.show("speed", speed.T),
+            extent=(*_shown(frame, [start, end]), *ends),
+            interpolation="bilinear",
+            **style,
         )
     first, last = _shown(frame, [pieces[0][0], pieces[-1][1]])
     axes.set(xlim=(first, last), ylabel=f"{frame.header('x')}, traffic upward", facecolor=UNOBSERVED)
-    axes.set_title(title, fontsize=10)
-    places = frame.show("x", run.observations.stations.to_numpy())
+    axes.set_title(f"{course.name[:30]}: {title}".removeprefix(": "), fontsize=10)
+    places = frame.show("x", course.stations)
     axes.plot(np.full(len(places), last), places, "k<", markersize=3, clip_on=False, scaley=False, scalex=False)
-    for low, high in _extrapolated(run):
-        axes.axhspan(*frame.show("x", np.array([low, high])), fill=False, hatch="//", edgecolor="#555", linewidth=0)
-    bar = figure.colorbar(drawn, ax=axes, label=frame.header("speed"), pad=0.03, fraction=0.05)
-    bar.set_ticks(edges[:-1].tolist(), labels=[f"{edge:.3g}" if edge < 10 else f"{edge:.0f}" for edge in edges[:-1]])
+    for span in _extrapolated(course):
+        axes.axhspan(*frame.show("x", span), fill=False, hatch="//", edgecolor="#555", linewidth=0)
+    if (route := course.route) and len(route.links) <= MOST_NAMES:
+        axes.hlines(frame.show("x", route.ends[1:-1]), first, last, "k", linewidth=0.4)
+        names = [route.graph.links[link].name[:9] for link in route.links]
+        axes.set_yticks(frame.show("x", (route.ends[1:] + route.ends[:-1]) / 2), names, fontsize=8)
+        axes.set_ylabel("")
+    speed_bar(axes, drawn, frame)
     _clock_axis(axes, frame)
     return figure
 
 
-def _extrapolated(run: vsrx.Run) -> list[tuple[float, float]]:
-    """What no sensor ever reaches."""
-    if not ((coverage := run.manifest.coverage) and coverage.filled):
+def _extrapolated(course: Course) -> list[np.ndarray]:
+    """The spans that no sensor ever reaches."""
+    if not ((coverage := course.run.manifest.coverage) and coverage.filled):
         return []
     low, high = np.array(coverage.stretches)[:, 2:].T
-    return [span for span in ((run.domain.x[0], low.min()), (high.max(), run.domain.x[1])) if span[0] < span[1]]
+    spans = [(coverage.filled[0], low.min()), (high.max(), coverage.filled[1]), *coverage.unreached]
+    return [span for span in map(course.distances, np.array(spans)) if span[0] < span[1]]
 
 
-def trips_by_time(frame: vsrx.Frame, table: pd.DataFrame, step: float, free: float) -> Figure:
+def trips_by_time(frame: vsrx.Frame, table: pd.DataFrame, step: float, free: float, route: str) -> Figure:
     """`table` is indexed by the seconds of the day at which its steps begin."""
     figure, axes = _panel()
     table = table.reindex(
@@ -92,7 +111,7 @@ def trips_by_time(frame: vsrx.Frame, table: pd.DataFrame, step: float, free: flo
     axes.plot(when, table["50th percentile [min]"], color="#2457a6", label="median")
     axes.axhline(free / 60, color="k", linestyle="--", linewidth=0.8, label="free flow")
     axes.set(ylabel="travel time [min]", ylim=0)
-    axes.set_title("Travel time by departure", fontsize=10)
+    axes.set_title(f"Travel time by departure{f', {route[:30]}' * bool(route)}", fontsize=10)
     axes.legend(loc="best", fontsize=8, frameon=False)
     _clock_axis(axes, frame)
     return figure

@@ -7,6 +7,7 @@ import pandas as pd
 
 import vsrx
 from vsrx_traffic import zeros
+from vsrx_traffic.course import main_routes
 from vsrx_traffic.panel import CONGESTED, DAY, Panel, day_of, wall_clock
 
 MEASURES = ["speed", "flow", "density", "occupancy"]
@@ -26,9 +27,13 @@ LIGHT = 0.6  # of a road's high flows, below which nothing queues
 
 def judge(table: vsrx.Table) -> None:
     """Mask what is faulty, and record it. The direction of travel is settled by now."""
-    if (panel := Panel.of(table)) is None:
-        return
-    days, blank = day_of(table.frame, panel.t), panel.blank
+    for route in main_routes(table.graph) if table.graph else [None]:
+        if panel := Panel.of(table, route):
+            _judge(panel)
+
+
+def _judge(panel: Panel) -> None:
+    table, days, blank = panel.table, day_of(panel.table.frame, panel.t), panel.blank
     live = ~blank & np.isfinite(np.fmax(panel["speed"], panel["flow"]))
     share = _daily(pd.DataFrame(blank).where(blank | live).astype(float), days, "mean")
     due = _daily(pd.DataFrame(panel["flow"]).fillna(np.inf).where(live).median(axis=1) * panel.period, days, "sum")
@@ -40,7 +45,7 @@ def judge(table: vsrx.Table) -> None:
     _mask(panel, counts & speeds, MEASURES, "stuck")
     _mask(panel, counts, COUNTS, "stuck")
     _mask(panel, _unmoved(panel["speed"], speeds), ["speed", "density"], "stuck")
-    for own_days in (False, True):
+    for own_days in [True] if table.graph else [False, True]:  # junctions set stations apart at will
         for sides in (2, 1):
             odd = _odd_counts(panel, days, own_days, sides)
             _mask(panel, odd < 0, COUNTS, "undercounting")

@@ -68,10 +68,13 @@ def _health(observations: vsrx.Observations) -> vsrx.Section:
     frame, table = observations.frame, health_by_day(observations)
     text = health_sentence(table)
     table["day"] = day_names(frame, table["day"].to_numpy())
-    labels = [f"{sensor} at {frame.show('x', x):.6g}" for sensor, x in zip(table["sensor"], table["x"], strict=True)]
+    labels = [
+        sensor if frame.links else f"{sensor} at {frame.show('x', x):.6g}"
+        for sensor, x in zip(table["sensor"], table["x"], strict=True)
+    ]
     states = table.assign(label=labels).pivot(index="label", columns="day", values="state")
     states = states.reindex(index=list(dict.fromkeys(labels)), columns=table["day"].unique())
-    table = table.assign(x=frame.show("x", table["x"]), read=100 * table["read"])
+    table = table.assign(**frame.places(table["x"].to_numpy()), read=100 * table["read"])
     table = table.rename(columns={"x": frame.header("x"), "read": "read [%]", "faults": "set aside (readings)"})
     return vsrx.Section("Detector health", text, {"health": table}, [partial(figures.calendar, states)])
 

@@ -22,14 +22,15 @@ def group(options: Traffic, table: vsrx.Table) -> None:
         x=("x", "first"), station=("station", "first"), lane=("lane", "first"), lanes=("lanes", "first"),
         several=("lane", "nunique"), counts=("counts", "any"),
     ).query("several < 2").sort_values("x")  # fmt: skip
-    near = (detectors["x"].diff() > np.where(detectors["lane"].isna(), 0, ABREAST)).cumsum()
+    link = table.graph.link_of(detectors["x"].to_numpy()) if table.graph else 0
+    near = (detectors["x"].diff() > np.where(detectors["lane"].isna(), 0, ABREAST)).cumsum() + link
     names: dict[str, str] = {}  # these three by detector
     places: dict[str, float] = {}
     lanes: dict[str, str] = {}
     for _, abreast in detectors.groupby(detectors["station"].fillna(near.astype("str") + "\n")):
         if len(abreast) > 1 and _are_lanes(options, abreast, fixed):
             x, station = abreast["x"].median(), abreast["station"].iloc[0]
-            name = station if pd.notna(station) else f"{x / table.frame.factors['x']:.8g}"
+            name = station if pd.notna(station) else table.place_names(np.array([x]))[0]
             names |= dict.fromkeys(abreast.index, name)
             places |= dict.fromkeys(abreast.index, x)
             lanes |= {} if abreast["lane"].count() > 1 else dict(zip(abreast.index, abreast.index, strict=True))

@@ -19,6 +19,7 @@ class Diagram(vsrx.Flux):
 
     components: ClassVar = ("density",)
     units: ClassVar = UNITS
+    extensive: ClassVar = ("density", "flow")
     headline: ClassVar = "speed"
     convex: ClassVar = True
 

@@ -36,10 +36,12 @@ class Panel:
     period: float
 
     @classmethod
-    def of(cls, table: vsrx.Table) -> Self | None:
+    def of(cls, table: vsrx.Table, route: vsrx.Route | None = None) -> Self | None:
         """None if there is nothing to compare."""
-        fixed = table.rows[table.rows["sensor"] != ""]
-        fixed = fixed.assign(x=-fixed["x"] if table.frame.falling else fixed["x"])
+        x = table.rows["x"].to_numpy() * (-1 if table.frame.falling else 1)
+        x = route.distances(x) if route else x
+        chosen = (table.rows["sensor"] != "") & np.isfinite(x)
+        fixed = table.rows.assign(x=x)[chosen]
         read = vsrx.Observations(fixed[["t", "x", "sensor"]].sort_values("t"), table.frame)
         if read.stations.nunique() < 2:
             return None
@@ -47,7 +49,7 @@ class Panel:
         if len(slots) * len(read.stations) > MOST_CELLS * len(fixed):
             return None
         cells, t = (times, read.stations.index.get_indexer(fixed["sensor"])), fixed["t"].min() + slots * read.period
-        return cls(table, np.flatnonzero(table.rows["sensor"] != ""), cells, t, read.stations.to_numpy(), read.period)
+        return cls(table, np.flatnonzero(chosen), cells, t, read.stations.to_numpy(), read.period)
 
     def __getitem__(self, name: str) -> np.ndarray:
         values = np.full((len(self.t), len(self.x)), np.nan)

@@ -6,6 +6,7 @@ from scipy.ndimage import map_coordinates
 from scipy.special import ndtr
 
 import vsrx
+from vsrx_traffic import ramps
 from vsrx_traffic.neighbours import WAVE
 
 PROBE_CELL = (5.0, 30.0)  # seconds and metres within which probe readings are averaged: they say the same thing
@@ -21,14 +22,17 @@ class Readings:
         cells = probes.groupby([probes["t"] // PROBE_CELL[0], probes["x"] // PROBE_CELL[1]]).mean()
         table = np.vstack([fixed.groupby(["t", "x"], as_index=False).mean().to_numpy(), cells.to_numpy()])
         self.points, self.usual = table[:, :2], table[:, 2].mean()
-        self.levels = pd.Series([1.0], [0.0]) if name == "speed" else _levels(observations)
-        relative = table[:, 2] / self.level(self.points[:, 1])
+        self.levels = pd.Series([1.0], [0.0]) if name == "speed" else station_levels(observations)
+        self.along, self.doubts = self.levels, None  # the levels that answers are given at, and their variances
+        if name != "speed" and observations.sources is not None and len(observations.sources) and len(self.levels) > 1:
+            self.along, self.doubts = ramps.levels(self.levels, observations.sources)
+        relative = table[:, 2] / np.interp(self.points[:, 1], self.levels.index, self.levels)
         self.mean, self.size = relative.mean(), relative.std() + 1e-6 * abs(relative).max() + 1e-12
         self.values = (relative - self.mean) / self.size
         self.bracket = None if len(probes) else Bracket(self.points, self.values, observations.period)
 
     def level(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(np.interp(x, self.levels.index, self.levels))
+        return np.asarray(np.interp(x, self.along.index, self.along))
 
     def moments(self, wanted: np.ndarray, mean: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """(2, N): the quantity's mean, and the standard deviation of a reading of it, from the variable's moments.
@@ -48,6 +52,8 @@ class Readings:
 
     def _level_variance(self, x: np.ndarray) -> np.ndarray:
         """Ramps change the level somewhere between two stations: as a share of it, that of a Brownian bridge."""
+        if self.doubts is not None:
+            return np.asarray(np.interp(x, self.doubts.index, self.doubts) / self.level(x) ** 2)
         places = self.levels.index.to_numpy()
         if len(places) < 2:
             return 0 * x
@@ -87,7 +93,7 @@ class Bracket:
         return np.asarray((t - self.start) / self.period).round().astype(int)
 
 
-def _levels(observations: vsrx.Observations) -> pd.Series:
+def station_levels(observations: vsrx.Observations) -> pd.Series:
     """Each station's mean flow, as if it had read at every time. Lanes and ramps set it, and waves do not carry it."""
     fixed = observations.rows.query("sensor != ''").reindex(columns=["t", "x", "flow"]).dropna()
     if fixed.empty:

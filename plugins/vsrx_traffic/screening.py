@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import vsrx
-from vsrx_traffic import direction, health, lanes, probes
+from vsrx_traffic import direction, health, lanes, probes, ramps
 from vsrx_traffic.application import TOP_SPEED, Traffic
 from vsrx_traffic.health import MEASURES
 
@@ -37,7 +37,11 @@ def select(options: Traffic, table: vsrx.Table) -> vsrx.Table:
     _main_line(table)
     rows = table.rows
     labels = [label for label in ("road", "direction") if label in rows]
-    if labels and len(ways := rows[labels].dropna(how="all").drop_duplicates().sort_values(labels)) > 1:
+    if (
+        labels
+        and not table.graph
+        and len(ways := rows[labels].dropna(how="all").drop_duplicates().sort_values(labels)) > 1
+    ):
         if len(ways) > MOST_CHOICES and "road" in ways and len(roads := ways["road"].dropna().unique()) > 1:
             raise vsrx.InputError(
                 f"the data mix {len(roads)} roads. Set application.road to one of: {', '.join(roads)}"
@@ -54,20 +58,29 @@ def select(options: Traffic, table: vsrx.Table) -> vsrx.Table:
 
 
 def _main_line(table: vsrx.Table) -> None:
-    """Set ramps aside, unless they are all that is left."""
+    """Take ramps for what enters and leaves the road, and set other side roads aside, unless they are all there is."""
     if "type" not in table.rows:
         return
-    ramps = table.rows.pop("type").astype("str").str.fullmatch(RAMPS)
-    if ramps.any() and not ramps.all():
-        names = table.rows[ramps].reindex(columns=["sensor", "station"]).bfill(axis=1)["sensor"].dropna().unique()
-        table.notes += [f"Off the main line, and set aside: {', '.join(names)}."] * bool(len(names))
-        table.drop("not on the main line", ramps)
+    aside = table.rows["type"].astype("str").str.fullmatch(RAMPS) & (table.graph is None)
+    if aside.any() and not aside.all():
+        table.sources = ramps.sources(table.rows[aside], table.unread)
+        others = table.rows[
+            aside & ~table.rows["type"].astype("str").str.fullmatch(f"{ramps.JOINING}|{ramps.LEAVING[4:]}")
+        ]
+        names = others.reindex(columns=["sensor", "station"]).bfill(axis=1)["sensor"].dropna().unique()
+        table.notes += [f"Off the main line, and set aside: {', '.join(names)}."] * bool(len(names)) + ramps.note(table)
+        table.set_aside("not on the main line", others)
+        table.rows = table.rows[~aside]
+    table.rows = table.rows.drop(columns="type")
 
 
 def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
     absent = dict.fromkeys(MEASURES, np.nan) | {name: pd.Series(dtype="str") for name in LABELS}
     rows = table.rows = table.rows.assign(**{name: empty for name, empty in absent.items() if name not in table.rows})
     rows["lanes"] = pd.to_numeric(rows["lanes"], errors="coerce").where(lambda n: n > 0).fillna(options.lanes or np.nan)
+    if graph := table.graph:
+        widths = np.array([link.width for link in graph.links])[graph.link_of(rows["x"].to_numpy())]
+        rows["lanes"] = rows["lanes"].fillna(pd.Series(widths, rows.index))
     lanes.group(options, table)
     lanes.drop_totals(table)
     _mask(table, table.rows)
@@ -76,9 +89,15 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
     lanes.stand(table)
     lanes.combine(table)
     _complete(options, table.rows)
-    if options.check_direction:
-        direction.settle(table, probes.heading(table))
-    probes.check(table)
+    if table.graph:
+        for links in options.routes.values():
+            table.graph.path(links)
+    elif options.routes:
+        raise vsrx.InputError("application.routes needs a network. Give a table of links with the readings.")
+    else:
+        if options.check_direction:
+            direction.settle(table, probes.heading(table))
+        probes.check(table)
     if options.check_health:
         health.judge(table)
     table.rows = table.rows.dropna(axis=1, how="all")

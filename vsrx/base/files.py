@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,3 +65,11 @@ def output(path: Path, command: str, force: bool, inputs: Iterable[Path] = ()) -
             )
     yield target
     write(record, signature())
+
+
+def inert(cell: object) -> object:
+    """Text that no spreadsheet can take for a formula."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return (
+        f"'{cell}" if formula and not re.fullmatch(r"\s*[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", str(cell)) else cell
+    )

@@ -24,6 +24,10 @@ class Frame(BaseModel):
     falling: bool = False
     timezone: str | None = None
     zoneless: bool = False  # the dates are those of a wall clock that nobody named
+    links: dict[
+        str, tuple[float, float]
+    ] = {}  # on a graph, where each starts on the axis that x then is, and its length
+    route: list[str] = []  # the links along which a point that names none is counted
 
     @property
     def dated(self) -> bool:
@@ -53,6 +57,14 @@ class Frame(BaseModel):
             return self.moments(values).tz_localize(None)
         return values / self.factor(name)
 
+    def places(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """As the user writes them: `x`, after any `link`."""
+        if not self.links:
+            return {"x": x / self.factor("x")}
+        offsets, lengths = np.array([*self.links.values()]).T
+        link = np.searchsorted((offsets[1:] + (offsets + lengths)[:-1]) / 2, np.nan_to_num(x))
+        return {"link": np.array([*self.links], object)[link], "x": (x - offsets[link]) / self.factor("x")}
+
     def moments(self, t: Any) -> pd.DatetimeIndex:
         milliseconds = np.round(np.atleast_1d(t) * 1000)
         return pd.to_datetime(milliseconds, unit="ms", utc=True).tz_convert(zone(self.timezone))
@@ -76,6 +88,9 @@ class Frame(BaseModel):
         """One SI value as text, for a message."""
         if name == "t" and self.dated:
             return str(self.stamps(round(value))[0]) if self.typical else f"{self.moments(value)[0]:%Y-%m-%d %H:%M:%S}"
+        if name == "x" and self.links:
+            link, x = (own[0] for own in self.places(np.array([value])).values())
+            return f"{x:.6g} {self.units.get(name, '')}".strip() + f" on {link}"
         return f"{value / self.factor(name):.10g} {self.units.get(name, '')}".strip()
 
     def local(self, unit: str) -> str:

@@ -7,6 +7,7 @@ ROWS = 20_000_000  # sensor readings in one run
 GRID = 50_000_000  # nodes of a gridded field, simulated or written
 CELLS = 50_000  # finite-volume cells
 CELL_UPDATES = 20_000_000_000  # cells times time steps of one simulation
+LINKS = 5_000  # in a network
 WIDTH = 1024  # units in a layer
 LAYERS = 16  # hidden layers in a block
 BLOCKS = 16

@@ -169,7 +169,7 @@ def simulate(
     from vsrx.api import simulate
 
     simulate(recipe, set=parsed, out=out)
-    _say(f"Wrote sensors.csv, truth.nc and truth.npz to {out}")
+    _say(f"Wrote {', '.join(sorted(path.name for path in out.iterdir()))} to {out}")
 
 
 @app.command()

@@ -10,6 +10,7 @@ from vsrx.base.clock import DAY
 from vsrx.data.observations import Observations, Table
 from vsrx.data.settings import Extent
 from vsrx.geometry.domain import Domain, inside
+from vsrx.geometry.routes import unreached
 
 Span = tuple[float, float]
 FAR = 100  # times the length of a record's bulk, and at least a year: a stamp that far from it is a clock's fault
@@ -28,6 +29,7 @@ class Coverage(BaseModel):
 
     stretches: list[tuple[float, float, float, float]]
     filled: Span | None = None  # the span of x that the user stated, if some of it is ever out of reach
+    unreached: list[Span] = []  # on a graph, which is filled whole: the spans of its axis that no sensor reaches
 
     @property
     def spans(self) -> list[Span]:
@@ -39,7 +41,12 @@ class Coverage(BaseModel):
         """A `Seen` for each of the points (N, 2)."""
         (x, t), stretches = points.T, np.array(self.stretches)
         start, end, low, high = stretches[(np.searchsorted(stretches[:, 0] - SLACK, t) - 1).clip(0)].T
-        tests = [(t < start - SLACK) | (t > end + SLACK), inside(x, (low, high)), inside(x, self.filled or (low, high))]
+        far = np.searchsorted(np.add(self.unreached, [-SLACK, SLACK]).ravel(), x) % 2 if self.unreached else 0
+        tests = [
+            (t < start - SLACK) | (t > end + SLACK),
+            inside(x, (low, high)) & (far == 0),
+            inside(x, self.filled or (low, high)),
+        ]
         return np.select(tests, [Seen.UNREAD, Seen.OBSERVED, Seen.EXTRAPOLATED], Seen.OUT_OF_REACH)
 
 
@@ -55,6 +62,12 @@ def coverage_of(extent: Extent, observations: Observations, domain: Domain) -> C
     spans = np.array(read_times(observations, extent.gap)).clip(*domain.t)
     for corner, end in (((0, 0), domain.t[0]), ((-1, 1), domain.t[1])):
         spans[corner] = end if abs(spans[corner] - end) <= extent.gap else spans[corner]
+    if domain.graph:
+        sensors = np.unique(observations["x"] if observations.stations.empty else observations.stations)
+        far = unreached(domain.graph, sensors, extent.reach or domain.length)
+        return Coverage(
+            stretches=[(start, end, *domain.x) for start, end in spans], filled=domain.x if far else None, unreached=far
+        )
     reaches = _reaches(observations, extent.gap, extent.reach or domain.length)
     times = np.union1d(reaches[:, :2].clip(*domain.t), spans)
     low, high = np.full((2, len(times) - 1), np.nan)

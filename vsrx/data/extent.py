@@ -21,6 +21,8 @@ def domain_of(extent: Extent, observations: Observations) -> Domain:
     times, span = _spans(extent, frame, float(t.min()))
     read = read_times(observations, np.inf)[0] if extent.gap else (float((t - half).min()), float((t + half).max()))
     times = times or read
+    if graph := observations.graph:
+        span = graph.span
     ends = np.array(span) * (-1 if frame.falling else 1) if span else np.array(observations.ends or x)
     span = float(ends.min()), float(ends.max())
     if span[0] == span[1]:
@@ -30,10 +32,12 @@ def domain_of(extent: Extent, observations: Observations) -> Domain:
         )
     if times[0] == times[1]:
         raise InputError("all readings are from one moment. Set domain.t to the span that you want.")
-    return Domain(span, times, extent.periodic)
+    return Domain(span, times, extent.periodic, graph)
 
 
 def crop(table: Table, extent: Extent) -> None:
+    if table.graph and (extent.x or extent.periodic):
+        raise InputError("a network is filled whole, so domain.x and domain.periodic must go")
     for name, span in zip("tx", _spans(extent, table.frame, table.rows["t"].min()), strict=True):
         if span:
             values, slack = table.rows[name], 1e-9 * (span[1] - span[0])

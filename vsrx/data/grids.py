@@ -14,6 +14,7 @@ from vsrx.base.errors import InputError, reading
 from vsrx.base.frame import Frame
 from vsrx.base.units import factor
 from vsrx.data.headers import Vocabulary
+from vsrx.data.links import on_axis
 from vsrx.data.points import refuse_other_clock
 from vsrx.data.readings import read_readings
 from vsrx.data.settings import Data
@@ -49,9 +50,16 @@ def dataset(frame: Frame, values: Mapping[str, np.ndarray], dims: tuple[str, ...
         unit = frame.units.get(quantity)
         return dims, values / frame.factor(quantity), {"units": unit} if unit else {}
 
+    along: dict[str, Any] = {}
+    if frame.links:  # x starts again on each link, so it cannot be an index
+        dims, (link, local) = (
+            tuple("place" if dim == "x" else dim for dim in dims),
+            frame.places(np.asarray(x)).values(),
+        )
+        along, x = {"link": (dims[-1], link.astype(str))}, local * frame.factor("x")
     data = xr.Dataset(
         {name: variable(name.removesuffix(" low").removesuffix(" high"), dims, v) for name, v in values.items()},
-        {"t": variable("t", dims[0], t), "x": variable("x", dims[-1], x)},
+        {"t": variable("t", dims[0], t), "x": variable("x", dims[-1], x)} | along,
     )
     if not frame.dated:
         return data
@@ -85,7 +93,10 @@ def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str])
     kinds = {"t": "s", "x": "m", **quantities}
 
     def in_si(name: str) -> np.ndarray:
-        values, unit = data[name].transpose("t", "x", missing_dims="ignore").to_numpy(), data[name].attrs.get("units")
+        values, unit = (
+            data[name].transpose("t", "x", "place", missing_dims="ignore").to_numpy(),
+            data[name].attrs.get("units"),
+        )
         if values.dtype.kind in "Mm":
             return np.asarray((values - np.zeros((), values.dtype)) / np.timedelta64(1, "s"))
         own = not unit or unit == frame.units.get(name)
@@ -96,7 +107,19 @@ def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str])
     names = [name for name in quantities if name in data]
     if not names or not {"t", "x"} <= set(data.coords):
         raise InputError(f"the truth needs the coordinates t and x, and one of {', '.join(quantities)}")
-    return Truth(in_si("t"), in_si("x") * (-1 if frame.falling else 1), {name: in_si(name) for name in names})
+    x = _placed(
+        frame, pd.DataFrame({"x": in_si("x")} | ({"link": data["link"].to_numpy()} if "link" in data.coords else {}))
+    )
+    return Truth(in_si("t"), x.to_numpy(), {name: in_si(name) for name in names})
+
+
+def _placed(frame: Frame, rows: pd.DataFrame) -> pd.Series:
+    if not frame.links:
+        return rows["x"] * (-1 if frame.falling else 1)
+    places, reason = on_axis(frame.links, rows.reindex(columns=["link"])["link"].astype("str"), rows["x"])
+    if reason:
+        raise InputError(f"the truth has a point that is not on the network: {reason}")
+    return places
 
 
 def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Mapping[str, str]) -> Truth:
@@ -108,7 +131,7 @@ def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Map
     if bool(table.frame.units) != bool(frame.units):
         raise InputError(f"{sheet.source} and the run's data must both have units, or both have none")
     refuse_other_clock(sheet, table.frame, frame)
-    rows = table.rows.assign(x=table.rows["x"] * (-1 if frame.falling else 1))
+    rows = table.rows.assign(x=_placed(frame, table.rows))
     size = rows["t"].nunique() * rows["x"].nunique()
     limits.refuse_above(size, limits.GRID, "times by places in the truth", "Thin it.")
     names = [name for name in quantities if name in rows]

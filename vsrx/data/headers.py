@@ -17,6 +17,7 @@ SYNONYMS = {  # from the likeliest on, each with the unit that it implies
     "x": ["position", "chainage", "km [km]", "mile [mi]"],
     "sensor": ["detector", "gauge", "gage"],
     "station": ["site"],
+    "link": ["edge"],
 }
 IDS = ("sensor", "station")  # a station is one sensor, or several in one place
 NAMING = ("", "id", "no", "number", "code", "name")  # what may follow the name of a text column
@@ -76,7 +77,7 @@ class Vocabulary:
 
     @cached_property
     def texts(self) -> list[str]:
-        return [*IDS, *self.labels]
+        return list(dict.fromkeys([*IDS, "link", *self.labels]))
 
     @cached_property
     def names(self) -> list[str]:

@@ -15,10 +15,11 @@ from vsrx.data.coverage import drop_isolated, drop_strays
 from vsrx.data.extent import crop
 from vsrx.data.files import SHORTER, Files, gathered
 from vsrx.data.headers import IDS, Vocabulary, identity
+from vsrx.data.links import lay_out, read_links
 from vsrx.data.observations import PLACE, Observations, Table
 from vsrx.data.readers import Reader, Screening
 from vsrx.data.readings import read_readings
-from vsrx.data.sensors import lists_sensors, read_sensors
+from vsrx.data.sensors import lists_sensors, names_in, read_sensors
 from vsrx.data.settings import Data, Extent
 from vsrx.data.sheets import Sheet, Source, identities, read_sheets, spelt_alike
 
@@ -44,6 +45,7 @@ def read_observations(
         if data.falling is not None:
             table.frame.falling, table.directed = data.falling, True
         drop_strays(table)
+        lay_out(table)
         _name_sensors(table)
         _exclude(table, data)
         _merge_repeats(table, vocabulary)
@@ -62,7 +64,12 @@ def _observations(table: Table, own: dict[str, str], extent: Extent, shown: Call
     x, half = -rows["x"] if table.frame.falling else rows["x"], rows.reindex(columns=["length"])["length"].fillna(0) / 2
     rows = rows[[*PLACE, *measured]].assign(x=x).sort_values([*PLACE, *measured]).reset_index(drop=True)
     ends = float((x - half).min()), float((x + half).max())
-    return Observations(rows, table.frame.including(own), table.masked, account(table, shown), ends)
+    sources = table.sources
+    if sources is not None and table.frame.falling:
+        sources = sources.assign(x=-sources["x"])
+    return Observations(
+        rows, table.frame.including(own), table.masked, account(table, shown), ends, table.graph, sources
+    )
 
 
 def _read(
@@ -84,13 +91,23 @@ def _read(
     for source in [*paths, *frames]:
         found, passed = _tables_in(source, vocabulary, isinstance(source, Path) and source in files.found)
         sheets, unused = sheets + found, unused + passed
+    networks = {id(sheet): links for sheet in sheets if (links := read_links(sheet, vocabulary))}
+    if len(networks) > 1:
+        raise InputError(f"{' and '.join(source for _, (source, _) in networks.values())} are each a table of links")
+    sheets = [sheet for sheet in sheets if id(sheet) not in networks]
     _refuse_unmatched(sheets, vocabulary.data)
     listings = [sheet for sheet in sheets if lists_sensors(sheet, vocabulary)]
     sensors = [screening.locate(read_sensors(sheet, vocabulary)) for sheet in listings]
     for sheet in [sheet for sheet in sheets if not lists_sensors(sheet, vocabulary)] or ([] if tables else sheets):
         tables.append(read_readings(sheet, vocabulary, sensors, dict(screening.highest)))
     if not tables:
+        unused += [source for _, (source, _) in networks.values()]
         raise InputError(f"found no table with columns for t, x and a quantity in {', '.join(unused)}")
+    for tables[0].graph, note in networks.values():
+        tables[0].files.append(note)
+    if placed := [listing.rows for listing in sensors if {"sensor", "x"} <= set(listing.rows)]:
+        listed = pd.concat(placed)
+        tables[0].unread = listed[~identities(listed["sensor"]).isin(names_in(tables))]
     for listing in sensors:
         tables[0].files += listing.files
         tables[0].notes += listing.notes
@@ -109,7 +126,7 @@ def _tables_in(source: Source, vocabulary: Vocabulary, optional: bool) -> tuple[
     tables, others = [], []
     for sheet in sheets:
         by_sensor = "t" in sheet.columns and len(sheet.cells.columns) > 2
-        if len(sheet.columns) < needed and not by_sensor:
+        if len(sheet.columns) < needed and not by_sensor and "link" not in sheet.columns:
             others.append(sheet.source)
         elif sheet.cells.empty:
             raise InputError(f"{sheet.source} has a header but no rows")
@@ -141,7 +158,7 @@ def _together(tables: Sequence[Table], vocabulary: Vocabulary) -> Table:
         if other.zoneless != frame.zoneless:
             raise InputError(f"{names} cannot be lined up: only one names its time zone. Set data.timezone.")
         frame.units, frame.factors = other.units | frame.units, other.factors | frame.factors
-        first.directed |= table.directed
+        first.directed, first.graph = first.directed or table.directed, first.graph or table.graph
         frame.timezone = other.timezone if frame.timezone == "UTC" else frame.timezone
         first.files, first.notes, first.unused = (
             first.files + table.files,
@@ -171,7 +188,7 @@ def _name_sensors(table: Table) -> None:
     few = rows.groupby("source")["x"].transform("nunique") <= best.clip(lower=30) * 0.5
     fixed = (visits > 1) & ((best >= 0.5 * times) | few) & (visits >= 0.02 * best)
     places = rows["x"][fixed].drop_duplicates()
-    names = rows["x"].map(pd.Series([f"{x / table.frame.factors.get('x', 1):.8g}" for x in places], places, "str"))
+    names = rows["x"].map(pd.Series(table.place_names(places.to_numpy()), places, "str"))
     rows["track"] = sensor.where(moving)
     rows["sensor"] = sensor.where(sensor.notna(), names.where(fixed)).mask(moving).fillna("").astype("str")
 

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from vsrx.base.frame import Frame
+from vsrx.geometry.graph import Graph
 
 PLACE = ["t", "x", "duration", "sensor"]
 
@@ -42,7 +43,15 @@ class Table:
     notes: list[str] = field(default_factory=list)  # sentences on whatever else was decided
     warnings: list[str] = field(default_factory=list)  # and on what had to be assumed, and may be wrong
     faults: list[Fault] = field(default_factory=list)
+    graph: Graph | None = None  # on which the rows' `link` and x lie
+    sources: pd.DataFrame | None = None  # see `Observations`
+    unread: pd.DataFrame | None = None  # sensors that a table lists and places, but that have no reading
     directed: bool = False  # whether the user or the files have said which way the flow goes
+
+    def place_names(self, x: np.ndarray) -> list[str]:
+        """For sensors that have no other."""
+        *links, along = self.frame.model_copy(update={"falling": False}).places(x).values()
+        return [" ".join([*link, f"{place:.8g}"]) for *link, place in zip(*links, along, strict=True)]
 
     def count(self, reason: str, number: int) -> None:
         if number:
@@ -84,6 +93,9 @@ class Observations:
     masked: dict[str, int] = field(default_factory=dict)
     account: Account = field(default_factory=Account)
     ends: tuple[float, float] | None = None  # in x, of all that was read: a segment reaches beyond its middle
+    graph: Graph | None = None  # if x is its axis
+    # What enters from the side of an interval: `t`, `x`, `sensor`, its `sign`, and its `rate`, which is NaN if unread.
+    sources: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -126,7 +138,10 @@ class Observations:
     def between(self, start: float, end: float) -> Self:
         t = self.rows["t"]
         within = slice(t.searchsorted(start), t.searchsorted(end, "right"))
-        return replace(self, rows=self.rows.iloc[within].reset_index(drop=True), account=Account())
+        sources = (
+            None if self.sources is None else self.sources[~((self.sources["t"] < start) | (self.sources["t"] > end))]
+        )
+        return replace(self, rows=self.rows.iloc[within].reset_index(drop=True), account=Account(), sources=sources)
 
     def to_frame(self) -> pd.DataFrame:
         """As a plain sensor table in the user's units, which reads back the same."""
@@ -134,10 +149,16 @@ class Observations:
         table = pd.DataFrame({frame.header(name): self[name] / frame.factor(name) for name in names})
         if "t" in table and frame.dated:
             table["t"] = frame.stamps(self["t"])
+        if frame.links:
+            link, table[frame.header("x")] = frame.places(self["x"]).values()
+            table.insert(1, "link", link)
         if self["duration"].any():
-            table.insert(2, "duration [s]" if frame.units else "duration", self["duration"])
+            table.insert(2 + bool(frame.links), "duration [s]" if frame.units else "duration", self["duration"])
         return table
 
     def digest(self) -> str:
         hashes = pd.util.hash_pandas_object(self.rows[sorted(self.rows)], index=False).to_numpy()
-        return hashlib.sha256(hashes.tobytes() + str(sorted(self.rows)).encode()).hexdigest()[:16]
+        beside = "" if self.sources is None else pd.util.hash_pandas_object(self.sources, index=False).sum()
+        return hashlib.sha256(hashes.tobytes() + f"{sorted(self.rows)}{self.graph or ''}{beside}".encode()).hexdigest()[
+            :16
+        ]

@@ -1,5 +1,6 @@
 """Tables of points to predict at, read and answered a chunk at a time so that memory stays flat."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
@@ -10,9 +11,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 from vsrx.base.errors import InputError
+from vsrx.base.files import inert
 from vsrx.base.frame import Frame
 from vsrx.data.converter import Converter
 from vsrx.data.headers import Vocabulary
+from vsrx.data.links import on_axis
 from vsrx.data.sheets import Sheet, Source, read_sheets
 from vsrx.geometry.domain import Domain, inside
 
@@ -29,6 +32,7 @@ def read_points(source: Source, frame: Frame, domain: Domain | None, spelling: V
             raise InputError(f"{source} has several sheets. Save the points as a file of their own.")
         converter = Converter(sheet, spelling, frame)
         x = converter.places() * (-1 if frame.falling else 1)
+        x = _on_graph(converter, frame, x) if frame.links else x
         t = converter.times(x)["t"]
         refuse_other_clock(sheet, converter.frame, frame)
         headers = {"t": converter.time_columns()[-1].header, "x": converter.column("x").header}
@@ -37,6 +41,20 @@ def read_points(source: Source, frame: Frame, domain: Domain | None, spelling: V
                 ends = f"{frame.spell(name, low)} to {frame.spell(name, high)}"
                 sheet.refuse(headers[name], outside, f"is outside the trained domain, {ends}")
         yield np.column_stack([x, t])
+
+
+def _on_graph(converter: Converter, frame: Frame, x: pd.Series) -> pd.Series:
+    """With no column of links, x is along the main route."""
+    if "link" in converter.sheet.columns:
+        names = converter.texts()["link"]
+    else:
+        ends = np.cumsum([0, *(frame.links[name][1] for name in frame.route)])
+        k = (np.searchsorted(ends, x) - 1).clip(0, len(frame.route) - 1)
+        names, x = pd.Series(np.array(frame.route)[k], x.index), x - ends[k]
+    places, reason = on_axis(frame.links, names, x)
+    if reason:
+        raise InputError(f"{converter.sheet.source}, row {places.isna().idxmax()}: {reason}")
+    return places
 
 
 def refuse_other_clock(sheet: Sheet, written: Frame, run: Frame) -> None:
@@ -53,11 +71,11 @@ def write_rows(
     file: BinaryIO, frame: Frame, points: np.ndarray, values: dict[str, np.ndarray], dtype: str, digits: int = 12
 ) -> None:
     """Append SI values to a CSV file, in the user's units, rounded to so many digits."""
-    x, t = points.T
-    columns = {
-        frame.header(name): (at / frame.factor(name)).round(digits) + 0.0
-        for name, at in (("t", t), ("x", x))
-    }
+    t, places = points[:, 1], frame.places(points[:, 0])
+    columns = {frame.header("t"): (t / frame.factor("t")).round(digits) + 0.0}
+    if frame.links:
+        columns["link"] = pd.Series(places["link"]).map({name: inert(name) for name in frame.links}).to_numpy()
+    columns[frame.header("x")] = places["x"].round(min(digits, 9 if frame.links else 12)) + 0.0
     if "t" in columns and frame.dated:
         codes, distinct = pd.factorize(t)
         columns["t"] = frame.stamps(distinct).astype(str).to_numpy()[codes]
@@ -67,7 +85,9 @@ def write_rows(
     if not file.tell():
         file.write(pd.DataFrame(columns=list(columns)).to_csv(index=False, lineterminator="\n").encode())
     table = pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
-    pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"))
+    plain = not any(re.search(r'[",\r\n]', name) for name in frame.links)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none" if plain else "needed")
+    pyarrow.csv.write_csv(table, file, options)
 
 
 def _rounded(values: np.ndarray, digits: int) -> np.ndarray:

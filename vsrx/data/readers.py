@@ -11,6 +11,8 @@ from vsrx.base.errors import reading
 from vsrx.data.settings import Data, Layout
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from vsrx.data.headers import Vocabulary
     from vsrx.data.observations import Table
 
@@ -52,6 +54,10 @@ class Screening(Component):
 
         layouts = [Layout(**layout) for layout in self.layouts]
         return Vocabulary({**own, **self.quantities}, data, self.labels, self.attributes, self.synonyms, layouts)
+
+    def examples(self) -> dict[str, pd.DataFrame]:
+        """Tables by name, one of them `sensors`, if its options ask for made-up data that a scenario cannot give."""
+        return {}
 
     def locate(self, sensors: Table) -> Table:
         """Give a table of sensors its `x`, if it has only `attributes`."""

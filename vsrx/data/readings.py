@@ -35,7 +35,7 @@ def read_readings(
     _drop(sheet, raw.isna().all(axis=1), "with no reading", table)
 
     places = _places(converter, sensors, {label for labels in parts for label, _ in labels})
-    apart = [name for name in places if name != "x" or not set(IDS) & set(places)]  # a named probe moves
+    apart = [name for name in places if name not in ("x", "link") or not set(IDS) & set(places)]  # a named probe moves
     times = converter.times(places.assign(all=0).groupby(["all", *apart], dropna=False).ngroup())
     _drop(sheet, np.isinf(times["t"]), UNCLEAR, table)
     kept = sheet.cells.index

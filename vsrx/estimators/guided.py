@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from vsrx.base.components import Choice
 from vsrx.base.registry import build, choice_of
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 class Guided(Estimator):
+    on_graphs: ClassVar = False
     guide: Choice | None = None
 
     def start(self, problem: Problem) -> Gridded | None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vsrx.base.process import own_environment
+from vsrx.geometry.graph import Graph
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -55,6 +56,7 @@ class Domain:
     x: tuple[float, float]
     t: tuple[float, float]
     periodic: bool = False
+    graph: Graph | None = None  # if x is the axis on which a graph's links lie
 
     @property
     def length(self) -> float:

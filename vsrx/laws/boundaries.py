@@ -117,3 +117,14 @@ def passing(flux: Flux, end: Boundary, inner: Tensor, point: Tensor, outward: in
     ghost = end.ghost(flux, inner, end.given(point[..., 1]), point, outward)
     through = flux.numerical_flux(*((inner, ghost) if outward > 0 else (ghost, inner)), point)
     return 0 * through if end.closed(flux) else through
+
+
+class Junction:
+    """What holds where the links of a graph meet, and where it begins and ends. It sets the fluxes at their ends."""
+
+    def through(self, alone: Tensor, given: Tensor) -> Tensor:
+        """The fluxes (..., 2 links, components) into each link's start, and then out of each link's end.
+
+        `alone` are those that the numerical flux gives between each end and its ghost.
+        """
+        raise NotImplementedError

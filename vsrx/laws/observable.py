@@ -22,6 +22,7 @@ class Observable:
     units: ClassVar[Mapping[str, str]] = {}  # every observable quantity's default unit; absent means none
     directed: ClassVar[tuple[str, ...]] = ()  # the components that change sign in a mirror, as at a wall
     levels: ClassVar[tuple[str, ...]] = ()  # quantities that stay smooth where the components follow a bed
+    extensive: ClassVar[tuple[str, ...]] = ()  # quantities that grow with a link's width
     headline: ClassVar[str] = ""  # the quantity that reports lead with, where sensors read it
 
     @classmethod

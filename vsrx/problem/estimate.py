@@ -52,7 +52,7 @@ class Estimate:
 
     @cached_property
     def gridded(self) -> "Gridded":
-        """On even nodes."""
+        """On even nodes, which on a graph are even along each link."""
         return self._sampled(np.empty(0))
 
     def describe(self) -> dict[str, Any]:
@@ -68,9 +68,17 @@ class Estimate:
         )
         inner = (nearest > 0) & (nearest < count - 1)
         x[nearest[inner].astype(int)] = kinks[inner]
+        x = self.domain.graph.places(x[1] - x[0]) if self.domain.graph and not len(kinks) else x
         values = self.estimated(nodes(np.linspace(*self.domain.t, times), x))
-        grid = torch.tensor(np.stack([*values.values()])).view(-1, times, count)
-        return Gridded(self.flux, self.domain, list(values), grid, self.resolution, x.tolist() if inner.any() else None)
+        grid = torch.tensor(np.stack([*values.values()])).view(-1, times, len(x))
+        return Gridded(
+            self.flux,
+            self.domain,
+            list(values),
+            grid,
+            self.resolution,
+            x.tolist() if inner.any() or self.domain.graph else None,
+        )
 
 
 class Pointwise(Estimate):

@@ -20,12 +20,19 @@ class Estimator(Component):
 
     kind: ClassVar[str] = "estimator"
 
+    on_graphs: ClassVar[bool] = True  # whether it has an answer on one
+
     def fit(self, problem: Problem) -> Estimate:
         raise NotImplementedError
 
     def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
-        """The same for a fit that takes long: it reports its progress, and leaves checkpoints to go on from."""
-        return self.fit(problem)
+        """The same for a fit that takes long: it reports its progress, and leaves checkpoints to go on from.
+
+        On a graph, `fit` is given each route as an interval.
+        """
+        from vsrx.problem.routed import along_routes
+
+        return along_routes(self.fit, problem) if problem.domain.graph else self.fit(problem)
 
     @classmethod
     def restore(cls, flux: Flux, domain: Domain, described: dict[str, Any], folder: Path) -> Estimate:

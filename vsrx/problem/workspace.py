@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from vsrx.base import archive
 from vsrx.base.errors import InputError
 from vsrx.base.registry import build, choice_of, registry
@@ -68,8 +70,7 @@ class Workspace:
         saved = self.load()
         try:
             model = saved["model"]
-            flux, box = build("flux", model["flux"]), model["domain"]
-            domain = Domain(tuple(box["x"]), tuple(box["t"]), box["periodic"])
+            flux, domain = build("flux", model["flux"]), TypeAdapter(Domain).validate_python(model["domain"])
             estimate: Estimate
             if name := saved["estimator"]:
                 estimator: Any = registry().find("estimator", name).cls

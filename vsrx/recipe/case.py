@@ -21,7 +21,7 @@ from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import Calibrating, Determining
 from vsrx.problem.problem import Problem
-from vsrx.recipe.loading import Changes, RecipeLike, merged, pairs, validated
+from vsrx.recipe.loading import Changes, RecipeLike, load_recipe, merged, pairs, validated
 from vsrx.recipe.settings import Recipe
 from vsrx.solver.simulation import Simulation
 
@@ -49,9 +49,10 @@ def resolve(recipe: RecipeLike, data: Sources, changes: Changes = ()) -> tuple[R
             return domain_of(plain.domain, read(plain, sources))
         return _extent(plain)
 
-    loaded = validated(
-        merged(recipe, [*([("data.files", files)] if files else []), *pairs(changes)], not given), domain
-    )
+    changes = [*([("data.files", files)] if files else []), *pairs(changes)]
+    loaded = validated(merged(recipe, changes, not given), domain)
+    if not (given or loaded.data.files) and (frames := example_of(loaded)):
+        loaded = validated(merged(recipe, changes, False), domain)
     return loaded, [*loaded.data.files, *frames]
 
 
@@ -77,6 +78,11 @@ def simulation_of(recipe: Recipe) -> Simulation:
     return Simulation(scenario, flux, domain, recipe.build_boundaries())
 
 
+def example_of(recipe: Recipe) -> list[pd.DataFrame]:
+    """The tables that the application makes up, in place of a scenario."""
+    return [*build("application", recipe.application).examples().values()] if recipe.application else []
+
+
 def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | None = None) -> Observations:
     data = (
         recipe.data if sources else Data(exclude=recipe.data.exclude, missing=[], falling=False)
@@ -91,6 +97,8 @@ def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | Non
 def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None = None) -> Case:
     simulation = None if sources else simulation_of(recipe)
     observations = read(recipe, sources, simulation)
+    if observations.graph:
+        recipe = _on_graph(recipe)
     domain, known = domain_of(recipe.domain, observations), None
     truth = recipe.truth if truth is None else truth
     if truth is not None:
@@ -98,6 +106,14 @@ def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None
     elif simulation:
         known = Truth(*simulation.grid(), simulation.truth())
     return Case(recipe, observations, domain, known)
+
+
+def _on_graph(recipe: Recipe) -> Recipe:
+    recipe = load_recipe(recipe, recipe.on_graph) if recipe.estimator["name"] == "auto" else recipe
+    if not recipe.build_estimator().on_graphs or recipe.boundaries.stated():
+        what = "stated boundaries" if recipe.boundaries.stated() else f"the estimator {recipe.estimator['name']!r}"
+        raise InputError(f"a network of links cannot have {what}")
+    return recipe
 
 
 def calibrated(recipe: Recipe, observations: Observations) -> Recipe:

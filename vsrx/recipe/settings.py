@@ -68,6 +68,8 @@ class Recipe(Training):
     """Fits from different seeds, whose predictions are averaged. An estimator with no seed has one."""
     truth: str | None = None
     """A file to score against; it never reaches training."""
+    on_graph: dict[str, Any] = {}
+    """Changes by dotted key, which are made if the data have a network of links and the estimator is `auto`."""
     domain: Extent = Field(default_factory=Extent)
     boundaries: Boundaries = Field(default_factory=Boundaries)
     data: Data = Field(default_factory=Data)

@@ -31,8 +31,8 @@ class Budget:
 
 
 def budget(run: StoredRun) -> Budget | None:
-    """None if the data do not determine the state."""
-    if not set(run.flux.components) <= set(run.quantities):
+    """None if the data do not determine the state, and on a graph."""
+    if run.domain.graph or not set(run.flux.components) <= set(run.quantities):
         return None
     (t, x), domain = run.axes(), run.domain
     u = torch.tensor(np.stack([run.whole[name] for name in run.flux.components], -1)).double()

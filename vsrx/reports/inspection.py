@@ -19,11 +19,13 @@ def understood(observations: Observations) -> Section:
     moving = int((rows["sensor"] == "").sum())
     ends = {"t": (rows["t"].min(), rows["t"].max()), "x": (rows["x"].min(), rows["x"].max())}
     span = {name: " to ".join(frame.spell(name, end) for end in ends[name]) for name in "tx"}
+    links = len(frame.links)
+    place = f"On a network of {links} links" if links else f"Place, in the direction of flow: {span['x']}"
     others = f" and {moving:,} other points" if moving else ""
     clock = "of a typical day" if frame.typical else frame.timezone
     summary = (
         f"{len(rows):,} readings, from {len(observations.stations)} fixed sensors{others}. "
-        f"Time: {span['t']}{f' ({clock})' if clock else ''}. Place, in the direction of flow: {span['x']}."
+        f"Time: {span['t']}{f' ({clock})' if clock else ''}. {place}."
     )
     aside = [(reason, count, account.rows.get(reason, "")) for reason, count in observations.masked.items()]
     tables = {"set-aside": pd.DataFrame(aside, columns=["set aside", "readings", "rows"])} if aside else {}
@@ -41,7 +43,7 @@ def describe(application: Application, observations: Observations) -> list[Secti
     if len(stations):
         by_sensor = rows.groupby("sensor")
         stamps = ((rows["t"][rows["sensor"] != ""] - rows["t"].min()) / observations.period).round().nunique()
-        table = pd.DataFrame({frame.header("x"): frame.show("x", stations)})
+        table = pd.DataFrame({frame.header(n): v for n, v in frame.places(stations.to_numpy()).items()}, stations.index)
         table["coverage [%]"] = (100 * by_sensor.size() / stamps).clip(upper=100)
         for name in observations.quantities:
             table[f"mean {frame.header(name)}"] = frame.show(name, by_sensor[name].mean())

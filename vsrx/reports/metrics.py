@@ -63,6 +63,7 @@ def summarise(run: StoredRun, chosen: Recipe, truth: Truth | None, selection: Se
     ends = run.history.groupby(["window", "member"]).last() if len(run.history) else None
     estimates = [_without_field(estimate) for estimate in starmap(run.estimate, run.fits)]
     learned = {name: parameters.parameter(run, name, chosen.flux[name], estimates) for name in chosen.flux["learn"]}
+    learned = {name: found for name, found in learned.items() if found["value"] or not run.domain.graph}
     # What smooths real readings keeps to the law only as far as they do. Its balance is shown, and is no fault.
     warnings = [*run.manifest.account.warnings, *_extrapolation(run), *breaks * (not smoothed), *misses]
     warnings += [*parameters.warnings_of(learned)]
@@ -93,7 +94,10 @@ def _extrapolation(run: StoredRun) -> list[str]:
         return []
     low, high = np.array(coverage.stretches)[:, 2:].T
     ends = [(run.domain.x[0], low.max()), (high.min(), run.domain.x[1])]
-    places = " and ".join(" to ".join(run.frame.spell("x", x) for x in span) for span in ends if span[0] < span[1])
+    spans = [span for span in ends if span[0] < span[1]] + coverage.unreached
+    places = " and ".join(" to ".join(run.frame.spell("x", x) for x in span) for span in spans[:6]) + " and more" * (
+        len(spans) > 6
+    )
     when = "" if np.ptp(low) == np.ptp(high) == 0 else " for some of the time"
     return [f"No sensor is within reach of {places}{when}. The field there is a guess, and is marked as extrapolated."]
 

@@ -163,7 +163,8 @@ def _field(run: StoredRun) -> Iterator[Section]:
     if len(run.manifest.spans) > 1 or len(windows) > MOST_WINDOWS:
         span, text = windows[len(windows) // 2], f"One of {len(windows)} windows is shown. {text}"
     maps = [partial(figures.field, run, name, span) for name in names]
-    yield Section("Field", text.strip(), figures=[*maps, partial(figures.profiles, run)])
+    if not run.domain.graph:
+        yield Section("Field", text.strip(), figures=[*maps, partial(figures.profiles, run)])
     if learned := run.metrics["parameters"]:
         rows = [
             (
@@ -190,7 +191,7 @@ def _method(run: StoredRun) -> Iterator[Section]:
         yield Section("Stacks", figures=[partial(figures.stacks, run)])
         text = "Losses steer training. They are not errors."
         yield Section("Training", text, {"events": run.events}, [partial(figures.training, run)])
-    if set(run.flux.components) <= set(run.quantities):
+    if set(run.flux.components) <= set(run.quantities) and not run.domain.graph:
         text = "The two curves meet where the field conserves what the flux says it should."
         totals = pd.DataFrame(run.metrics.get("conservation", {})).T.rename_axis("component").reset_index()
         yield Section("Mass balance", text, {"conservation": totals}, [partial(figures.mass_balance, run)])

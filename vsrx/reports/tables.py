@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from vsrx.base.files import inert
+
 LONGEST = 110  # characters that are shown of a cell; its CSV has them all
 
 
@@ -25,10 +27,5 @@ def printable(text: str) -> str:
 
 def as_csv(table: pd.DataFrame) -> str:
     """CSV in which no text cell can be taken for a spreadsheet formula."""
-
-    def inert(cell: Any) -> Any:
-        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if formula and pd.isna(pd.to_numeric(cell, errors="coerce")) else cell
-
     safe = table.apply(lambda column: column if column.dtype.kind in "biufM" else column.map(inert))
     return str(safe.rename(columns=inert).to_csv(index=False, lineterminator="\n", float_format="%.12g"))

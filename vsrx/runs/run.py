@@ -63,7 +63,9 @@ class StoredRun:
     @cached_property
     def observations(self) -> Observations:
         with reading(path := self.folder / OBSERVATIONS):
-            return Observations(pd.read_parquet(path), self.frame, self.manifest.masked, self.manifest.account)
+            return Observations(
+                pd.read_parquet(path), self.frame, self.manifest.masked, self.manifest.account, graph=self.domain.graph
+            )
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -123,16 +125,20 @@ class StoredRun:
         answers = dataset(self.frame, self.values(points, stack), ("point",), points[:, 1], points[:, 0])
         return answers.assign_attrs({"notes": " ".join(notes)} if (notes := self.explained(self.tally(points))) else {})
 
-    def field(self, t: Any = None, x: Any = None, stack: int | None = None) -> xr.Dataset:
-        """Every quantity on a grid of times and places, by default the run's own."""
+    def field(self, t: Any = None, x: Any = None, stack: int | None = None, link: str | None = None) -> xr.Dataset:
+        """Every quantity on a grid of times and places, by default the run's own. `link` is one of a network's."""
         times, places = self.axes()
         first = self.frame.stamps(times[:1])[0]
         if getattr(t, "attrs", {}).get("long_name") == UTC:  # the t of another field
             t = pd.to_datetime(np.atleast_1d(t), utc=True)
         if t is not None:
-            times = next(self.points(pd.DataFrame({"t": t, "x": places[0] / self.frame.factor("x")})))[:, 1]
+            times = next(self.points(pd.DataFrame({"t": t, "x": self.frame.places(places[:1])["x"][0]})))[:, 1]
         if x is not None:
-            places = next(self.points(pd.DataFrame({"t": first, "x": np.asarray(x)})))[:, 0]
+            places = next(
+                self.points(pd.DataFrame({"t": first, "x": np.asarray(x)} | ({"link": link} if link else {})))
+            )[:, 0]
+        elif link and self.domain.graph:
+            places = places[self.domain.graph.link_of(places) == self.domain.graph.path([link])[0]]
         return Truth(times, places, self.grid(times, places, stack)).to_dataset(self.frame)
 
     def points(self, table: pd.DataFrame | str | Path, **spelling: Any) -> Iterator[np.ndarray]:
@@ -146,6 +152,7 @@ class StoredRun:
         times, places = self.manifest.grid
         limits.refuse_above(times * places, limits.GRID, "nodes in the grid", "The run folder is damaged.")
         x, spans = np.linspace(*self.domain.x, places), np.array(self.manifest.spans)
+        x = self.domain.graph.places(x[1] - x[0]) if self.domain.graph else x
         if not self.manifest.coverage:
             return np.linspace(*self.domain.t, times), x
         counts = (np.diff(spans)[:, 0] / np.diff(spans).sum() * (times - 1)).round().clip(2).astype(int)

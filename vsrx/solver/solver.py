@@ -2,8 +2,8 @@
 
 MUSCL-Hancock with limited slopes: conservative, second order where the solution is smooth, and stable up to a
 Courant number of one. A layer over a floor has the hydrostatic reconstruction of Audusse and others, so that still
-water stays still, shores included. States are (..., cells, components), on equal cells. Leading axes are solved side
-by side, and gradients reach the states, what is given at the ends, and the flux's parameters.
+water stays still, shores included. States are (..., cells, components), on equal cells or a graph's. Leading axes
+are solved side by side, and gradients reach the states, what is given at the ends, and the flux's parameters.
 """
 
 import math
@@ -21,7 +21,8 @@ from vsrx.base.compiling import Compiled
 from vsrx.base.errors import InputError
 from vsrx.geometry.cells import centres, grid
 from vsrx.geometry.domain import Domain
-from vsrx.laws.boundaries import Boundary, Open
+from vsrx.geometry.mesh import Mesh
+from vsrx.laws.boundaries import Boundary, Junction, Open
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import floor_of, layered
 from vsrx.solver.edges import along_cells, hydrostatic, layer_edges, state_slopes
@@ -62,6 +63,15 @@ class Solver:
     second_order: float = True  # or a share of the slopes, between first order and second
     speed_limit: Any = None  # in a system, a cell whose edges are faster or unphysical drops to first order
     compiled: bool = False
+    mesh: Mesh | None = None  # a graph's cells, in place of the domain's equal ones
+    junction: Junction | None = None
+
+    def on(self, mesh: Mesh, junction: Junction) -> Self:
+        """The same on a graph. Call `advance`, with what the junction is given in place of what the ends are."""
+        return replace(self, mesh=mesh, junction=junction)
+
+    def with_flux(self, flux: Flux) -> Self:
+        return replace(self, flux=flux)
 
     def compile(self) -> Self:
         """The same, compiled. That takes some seconds for each law and domain, and repays a fine solve."""
@@ -175,8 +185,16 @@ class Solver:
     def step(
         self, u: Tensor, dt: Tensor | float, faces: Tensor, given: Sequence[Tensor], floor: Tensor | None = None
     ) -> Tensor:
-        """One time step. `faces` (..., cells + 1, 2) are points at its middle, and `given` (..., 1, k) the ends'."""
-        flux, dx, layer = self.flux, self.domain.length / u.shape[-2], layered(self.flux)
+        return self.advance(u, dt, faces, given, floor)[0]
+
+    def advance(
+        self, u: Tensor, dt: Tensor | float, faces: Tensor, given: Sequence[Tensor], floor: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The states after one time step, and the fluxes through the faces during it.
+
+        `faces` (..., cells + 1, 2) are points at its middle, and `given` (..., 1, k) the ends'.
+        """
+        flux, dx, layer = self.flux, self._widths(u), layered(self.flux)
         first, last = self.ghosts(u, u, faces, given)
         padded = along_cells(first, u, last)
         sourced = type(flux).source is not Flux.source
@@ -202,13 +220,16 @@ class Solver:
             through = torch.nn.functional.pad(
                 through[..., closed[0] : u.shape[-2] + 1 - closed[1], :], (0, 0, *map(int, closed))
             )
-        u = u - dt / dx * (through[..., 1:, :] - through[..., :-1, :])
+        if self.mesh and self.junction:
+            ends = self.mesh.ends
+            through = through.index_copy(-2, ends, self.junction.through(through.index_select(-2, ends), given[0]))
+        u = u - dt / dx * through.diff(dim=-2)
         u = u if source is None else u + dt * source
-        return u if drag is None else u / (1 + dt * drag)
+        return u if drag is None else u / (1 + dt * drag), through
 
     def ghosts(self, west: Tensor, east: Tensor, faces: Tensor, given: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The states beyond the two ends, from each cell's at its two faces."""
-        if self.domain.periodic:
+        if self.domain.periodic or self.mesh:  # a mesh has its own, and these are never felt
             return east[..., -1:, :], west[..., :1, :]
         first = self.ends[0].ghost(self.flux, west[..., :1, :], given[0], faces[..., :1, :], -1)
         return first, self.ends[1].ghost(self.flux, east[..., -1:, :], given[1], faces[..., -1:, :], 1)
@@ -221,6 +242,9 @@ class Solver:
     def _step(self, *arguments: Any) -> Tensor:
         alone = self.compiled and not torch.compiler.is_compiling()
         return (_compiled_step() if alone else Solver.step)(self, *arguments)
+
+    def _widths(self, u: Tensor) -> Any:
+        return self.mesh.widths if self.mesh else self.domain.length / u.shape[-2]
 
     def _faces(self, u: Tensor, t: Tensor) -> Tensor:
         x = torch.linspace(0, 1, u.shape[-2] + 1, dtype=u.dtype, device=u.device)
@@ -235,6 +259,8 @@ class Solver:
 
     def _jumps(self, padded: Tensor) -> Tensor:
         jumps, (first, last) = padded[..., 1:, :] - padded[..., :-1, :], self._reaches()
+        if self.mesh:
+            return jumps * self.mesh.within
         if first == last == 1:
             return jumps
         return along_cells(first * jumps[..., :1, :], jumps[..., 1:-1, :], last * jumps[..., -1:, :])
@@ -260,7 +286,7 @@ class Solver:
         outflow = flux.flux(east, at_east) - flux.flux(west, at_west)
         if layer and rise is not None:
             outflow = outflow + layer.push(west, east, 2 * rise)
-        change = outflow * (-dt / 2 * u.shape[-2] / self.domain.length)
+        change = outflow * (-dt / 2 / self._widths(u))
         change = change if source is None else change + dt / 2 * source
         change = change if drag is None else (u + change) / (1 + dt / 2 * drag) - u
         west, east = west + change, east + change

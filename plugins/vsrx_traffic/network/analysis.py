@@ -1,0 +1,116 @@
+"""From the fits on a network to one estimate, with its spread and its incidents."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import ndimage
+from scipy.interpolate import RegularGridInterpolator
+
+import vsrx
+from vsrx_traffic.network.descent import Fits
+from vsrx_traffic.network.setting import Setting
+
+TEMPERATURE = 0.05  # of the least cost: a fit that much worse counts 1/e as much
+BORNE_OUT = 1.5, 4.0  # errors in the vehicles between stations, over those allowed, at which trust is whole and gone
+NEAR = 200.0  # metres within which a station's own readings outweigh the law
+# What no fit shows, as standard deviations: of a cell's speed, as a share of free flow's, in free flow and in a queue;
+# and of a count, over its square root.
+SCATTER, IN_QUEUE, POISSON = 0.042, 0.12, 1.0
+HELD, QUEUED, BRIEFEST = 0.45, 30.0, 150.0  # an incident's least hold, the vehicles that it stores, and its seconds
+
+
+def weights_of(fits: Fits) -> np.ndarray:
+    return np.asarray((-(fits.cost / fits.cost.min() - 1) / TEMPERATURE).softmax(0).double())
+
+
+def trust_in(fits: Fits) -> float:
+    return float(np.interp(weights_of(fits) @ fits.unexplained.numpy(), BORNE_OUT, [1, 0]))
+
+
+def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Estimate) -> vsrx.Gridded:
+    """The fits' weighted mean, which gives way to another estimate at the stations and where the law fails."""
+    mesh, graph, domain = setting.mesh, setting.graph, problem.domain
+    x = np.union1d(mesh.centres[mesh.inner], np.append(graph.offsets, graph.offsets + graph.lengths))
+    t, cells = np.linspace(*domain.t, 2 * setting.frames + 1), mesh.cell_of(x)
+    density, flow = (values.numpy()[..., cells] for values in (fits.density, fits.flow))
+    free, weights = setting.free[mesh.link[cells]], weights_of(fits).astype(np.float32)
+    fields = {
+        "density": density,
+        "speed": np.minimum((flow + 1e-4 * free) / (density + 1e-4), 1.15 * free),
+        "flow": flow,
+    }
+
+    link, stations = mesh.link[cells], problem.observations.stations.to_numpy()
+    apart = np.where(link[:, None] == graph.link_of(stations), abs(x[:, None] - stations), np.inf).min(
+        1, initial=np.inf
+    )
+    law = trust_in(fits) * (1 - 0.8 * np.exp(-apart / NEAR))
+    given = other(np.stack(np.broadcast_arrays(x, t[:, None]), -1).reshape(-1, 2))
+    middles, found = setting.start + setting.frame * (np.arange(setting.frames) + 0.5), {}
+    for name, values in fields.items():
+        mean = np.tensordot(weights, values, 1)
+        moments = np.stack([mean, np.tensordot(weights, (values - mean) ** 2, 1)], -1)
+        mean, variance = RegularGridInterpolator([middles], moments)(t.clip(*middles[[0, -1]])[:, None]).transpose(
+            2, 0, 1
+        )
+        theirs = given[name].reshape(mean.shape)
+        found[name] = law * mean + (1 - law) * theirs
+        doubt = given.get(f"{name} spread", 0 * given[name]).reshape(mean.shape) ** 2
+        found[f"{name} spread"] = law * variance + (1 - law) * (law * (mean - theirs) ** 2 + doubt)
+
+    queued = (1 - found["speed"] / free).clip(0)
+    vehicles = np.maximum(found["flow"] * setting.frame, 1)
+    scatter = free * (SCATTER * (1 + 10 / vehicles) ** 0.5 + 4 * IN_QUEUE * queued * (1 - queued))
+    noise = {"speed": scatter, "flow": POISSON * vehicles**0.5 / setting.frame}
+    noise["density"] = np.hypot(noise["flow"] / free, found["density"] * scatter / free)
+    found |= {f"{name} spread": np.sqrt(found[f"{name} spread"] + own**2) for name, own in noise.items()}
+    values = torch.tensor(np.stack([*found.values()]))
+    result = vsrx.Gridded(problem.flux, domain, list(found), values, (setting.frame, mesh.size), x.tolist())
+    result.banded, result.events = True, incidents(setting, fits) if trust_in(fits) > 0.5 else []
+    return result
+
+
+def incidents(setting: Setting, fits: Fits) -> list[dict[str, Any]]:
+    """In each gap between stations, the times at which most fits hold up a queue, at whichever of its sites."""
+    mesh, weights, found = setting.mesh, weights_of(fits), []
+    sites, stations = setting.sites().query("~usual"), np.unique(setting.rows.query("sensor != ''")["x"])
+    stored = (fits.density.numpy() - fits.flow.numpy() / setting.free[mesh.link]) * np.where(
+        mesh.inner, mesh.widths[:, 0], 0
+    )
+    gaps = pd.DataFrame(
+        [_gap(setting, stations, mesh.centres[first - 1]) for first in sites["first"]], sites.index, ["from", "to"]
+    )
+    for (before, after), own in sites.groupby([gaps["from"], gaps["to"]], dropna=False):
+        cells = np.concatenate([np.arange(site.first, site.last + 1) for site in own.itertuples()]) - 1
+        held = fits.held.numpy()[..., cells]
+        share = weights @ (held.max(-1) > HELD)
+        near = np.isin(mesh.link, own["link"]) | np.isin(
+            setting.graph.nodes[1, mesh.link], setting.graph.nodes[0, own["link"]]
+        )
+        queue = weights @ stored[..., near].sum(-1)
+        labels = ndimage.label(ndimage.binary_closing(np.pad(share > 1 / 3, 2), np.ones(3))[2:-2])[0]
+        for (frames,) in ndimage.find_objects(labels):
+            grown = queue[frames].max() - queue[max(frames.start - 3, 0)] * bool(frames.start)
+            if (frames.stop - frames.start) * setting.frame >= BRIEFEST and grown >= QUEUED:
+                profile = weights @ held[:, frames].mean(1)
+                middle = cells[np.searchsorted(profile.cumsum(), profile.sum() / 2)]
+                start, end = setting.start + setting.frame * np.array([frames.start, frames.stop])
+                sizes = {
+                    "passed": weights @ fits.flow.numpy()[:, frames, cells[-1]].mean(1),
+                    "vehicles": grown,
+                    "share": share[frames].max(),
+                }
+                where = {"x": mesh.centres[middle], "from": before, "to": after, "start": start, "end": end}
+                found.append({"event": "incident"} | {name: float(value) for name, value in (where | sizes).items()})
+    return found
+
+
+def _gap(setting: Setting, stations: np.ndarray, place: float) -> tuple[float, float]:
+    """The stations before and after a place, along its route. One is NaN if there is none."""
+    link = setting.graph.link_of(np.array([place]))[0]
+    route = next(route for route in setting.routes if link in route.own)
+    offsets = route.distances(stations) - route.distances(np.array([place]))
+    before, after = (stations[side][abs(offsets[side]).argsort()] for side in (offsets < 0, offsets > 0))
+    return before[0] if len(before) else np.nan, after[0] if len(after) else np.nan

@@ -1,0 +1,100 @@
+"""4D-Var on a network. Counts between stations show the vehicles that are stored there, and so queues that none sees.
+
+Slabs of time are solved side by side. Each starts from where the one before ended at the last iteration, and takes
+the gradient at its end from the one after, so that both catch up as the descent settles.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor
+
+import vsrx
+from vsrx_traffic.network.cells import DemandAndSupply, Links
+from vsrx_traffic.network.misfit import Misfit
+from vsrx_traffic.network.setting import Setting
+from vsrx_traffic.network.unknowns import Unknowns
+
+RATE, WARMUP, PLACE_RATE = 0.02, 20, 3.0
+STAGE = 0.25  # of the descent, in which a lane drop has the first claim on the queues around it
+SOFTNESS = 0.15, 0.005  # veh/s in a lane, at first and at last
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Each start's means over frames and cells (starts, frames, cells), with its cost and its holds."""
+
+    density: Tensor
+    flow: Tensor
+    held: Tensor
+    cost: Tensor
+    unexplained: Tensor  # (starts,): the usual error in a station's count so far, over what it is allowed
+
+
+def solve(setting: Setting, flux: Links, u: Tensor, given: Tensor, held: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From states (starts, slabs, cells, 1) and what holds in each slab's frames (starts, slabs, frames, ...): the
+    frames' mean densities and flows (starts, slabs x frames, cells), and the last states."""
+    mesh, dt, densities, flows = setting.mesh, setting.frame / setting.steps, [], []
+    solver = vsrx.Solver(flux, vsrx.Domain(mesh.graph.span, (0, 1)), second_order=0).on(mesh, DemandAndSupply(mesh))
+    faces = u.new_zeros(u.shape[-2] + 1, 2)
+    for now, sent in zip(given.unbind(2), (-held).exp()[..., None].unbind(2), strict=True):
+        stepper, states, passed = solver.with_flux(flux.sending(sent)), [], []
+        for _ in range(setting.steps):
+            states.append(u)
+            u, through = stepper.advance(u, dt, faces, [now])
+            passed.append(through)
+        densities.append(sum(states[1:], states[0]))
+        flows.append(sum(passed[1:], passed[0]))
+    density, flow = (torch.stack(sums, 2).flatten(1, 2)[..., 0] / setting.steps for sums in (densities, flows))
+    return density, (flow[..., 1:] + flow[..., :-1]) / 2, u
+
+
+def descend(setting: Setting, starts: int, iterations: int, seed: int, watch: Callable[[float], None]) -> Fits:
+    unknowns, misfit = Unknowns(setting, starts, torch.Generator().manual_seed(seed)), Misfit(setting)
+    place = unknowns.values["place"]
+    adam = torch.optim.Adam(
+        [{"params": [t for t in unknowns.tensors() if t is not place]}, {"params": [place]}], betas=(0.9, 0.99)
+    )
+
+    def conditions(progress: float) -> tuple[Links, Tensor, Tensor]:
+        softness = SOFTNESS[1] + (SOFTNESS[0] - SOFTNESS[1]) * (1 - progress) ** 2
+        given, held = (v.unflatten(1, (setting.slabs, -1)) for v in (unknowns.given(), unknowns.held(progress)))
+        return unknowns.flux(softness), given, held
+
+    @torch.no_grad()
+    def in_a_row(progress: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The densities and flows of one unbroken solve, and each slab's first state."""
+        (flux, given, held), states, parts = conditions(progress), [unknowns.initial()[:, None]], []
+        for slab in range(setting.slabs):
+            *fields, u = solve(setting, flux, states[-1], given[:, slab, None], held[:, slab, None])
+            states.append(u)
+            parts.append(torch.stack(fields))
+        density, flow = torch.cat(parts, 2)
+        return density, flow, torch.cat(states[:-1], 1)
+
+    later = in_a_row(0)[2][:, 1:]
+    pulls = torch.zeros_like(later)
+    for k in range(iterations):
+        flux, given, held = conditions(k / iterations)
+        first = torch.cat([unknowns.initial()[:, None], later.requires_grad_()], 1)
+        density, flow, last = solve(setting, flux, first, given, held)
+        adam.zero_grad()
+        ((misfit(density, flow).cost + unknowns.cost()).sum() + (pulls * last[:, :-1]).sum()).backward()
+        pulls, later = cast(Tensor, later.grad), last.detach()[:, :-1]
+        rate = RATE * min((k + 1) / WARMUP, (1 + math.cos(math.pi * k / iterations)) / 2)
+        adam.param_groups[0]["lr"], adam.param_groups[1]["lr"] = rate, PLACE_RATE * rate
+        if k < STAGE * iterations:
+            for grid in unknowns.series["hold"]:
+                cast(Tensor, grid.grad)[:, unknowns.waiting] = 0
+        adam.step()
+        unknowns.project()
+        watch((k + 1) / iterations)
+
+    with torch.no_grad():
+        density, flow, _ = in_a_row(1)
+        found = misfit(density, flow)
+        density, flow, held = (v[:, : setting.frames] for v in (density, flow, unknowns.held(1)[..., 1:]))
+        return Fits(density, flow, held, found.cost + unknowns.cost(), found.unexplained)

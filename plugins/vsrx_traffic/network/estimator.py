@@ -1,0 +1,59 @@
+"""4D-Var on a network of links, as an estimator."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+import vsrx
+from vsrx_traffic.estimators import AdaptiveSmoothing, Kriging
+
+EFFORT = 4_500_000  # cell updates in one solve of all the starts together
+STARTS = 1, 24
+
+
+class NetworkVariational(vsrx.Estimator):
+    """4D-Var with a cell-transmission model on a network. It learns demands, turning shares, diagrams and incidents."""
+
+    starts: PositiveInt | Literal["auto"] = "auto"
+    """Fits that are averaged, each with its incidents at other places. By default 1 to 24, by the problem's size."""
+    iterations: PositiveInt = 400
+    """Of Adam."""
+    seed: int = 0
+
+    def fit(self, problem: vsrx.Problem) -> vsrx.Estimate:
+        from pathlib import Path
+
+        return self.fit_in(vsrx.Workspace(Path()), problem)
+
+    def fit_in(self, workspace: vsrx.Workspace, problem: vsrx.Problem) -> vsrx.Estimate:
+        import numpy as np
+
+        from vsrx_traffic.network import analysis
+        from vsrx_traffic.network.descent import descend
+        from vsrx_traffic.network.setting import Setting
+
+        if not problem.domain.graph:
+            raise vsrx.InputError("network-4d-var needs a network. Give a table of links with the readings.")
+        if problem.observations.rows.query("sensor != ''").reindex(columns=["speed", "flow"]).isna().all().any():
+            estimate = Kriging().fit_in(workspace, problem)
+            estimate.notes.append("The field is kriging's along each route, since the law needs counts and speeds.")
+            return estimate
+        setting = Setting(problem)
+        starts = int(np.clip(EFFORT // setting.updates, *STARTS)) if self.starts == "auto" else self.starts
+        fits = descend(setting, starts, self.iterations, self.seed, lambda share: workspace.watch({"progress": share}))
+        trust = analysis.trust_in(fits)
+        other = (Kriging() if trust < 1 else AdaptiveSmoothing()).fit_in(workspace, problem)
+        estimate = analysis.estimate(problem, setting, fits, other)
+        if trust < 1:
+            estimate.notes.append(
+                "The counts do not wholly bear out the law, so kriging makes up some or all of the field."
+            )
+        for x, bias in setting.biases[setting.biases != 1].items():
+            place = problem.observations.frame.spell("x", x)
+            estimate.notes.append(f"The station at {place} counts about {bias:.1f} times what the others imply.")
+        return estimate
+
+    def smooths(self) -> bool:
+        return True
