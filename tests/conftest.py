@@ -25,6 +25,11 @@ QUICK_ROAD = {
     "validation.folds": 2,
     "validation.candidates": [{"train.physics_weight": 0.01}, {"train.physics_weight": 1}],
 }
+QUICK_NETWORK = {
+    "estimator": {"name": "network-4d-var", "starts": 4, "iterations": 120},
+    "guide": False,
+    "validation.folds": 0,
+}
 BARE = {"set": {"validation.folds": 0}, "report": False, "workers": 1}
 
 

@@ -141,7 +141,7 @@ def test_a_column_for_the_whole_road_beside_columns_for_lanes():
 def test_ramps_are_named_and_set_aside():
     typed = LONG.assign(type=LONG["sensor"].map({"S-3": "OR"}).fillna("ML"))
     assert set(read(typed)["x [mi]"].round(9)) == {0.5, 1.25}
-    assert "Off the main line, and set aside: S-3." in vsrx.inspect("road", typed)[0].text
+    assert "Ramps set the flow between the stations: S-3." in vsrx.inspect("road", typed)[0].text
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.csv.zip", "a.parquet"])

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import QUICK_NETWORK, table_of
 
 import vsrx
 
 sumo = pytest.importorskip("sumo")
 
+ONE_ROAD = {"readers.sumo.network": False}
 NODES = {"a": (0, 0), "b": (600, 0), "c": (1100, 0), "d": (1600, 0), "r": (850, -90), "o": (900, -90)}
 EDGES = {"E0": ("ab", 3), "E1": ("bc", 3), "E2": ("cd", 3), "E3": ("br", 1), "E4": ("oc", 1)}
 FLOWS = [("car", 2400, "E0", "E2"), ("van", 300, "E0", "E2"), ("car", 420, "E0", "E3"), ("car", 240, "E4", "E2")]
@@ -45,7 +47,7 @@ def simulate(loops=LOOPS, types=("",), extra="", flags=""):
     Path("data/loops.xml").write_text(f"<additionals>{placed}</additionals>")
     run("netconvert", "-n n.xml -e e.xml -o data/net.xml.gz")
     run("sumo", f"-n data/net.xml.gz -r r.xml -a data/loops.xml,m.xml -e 900 --time-to-teleport -1 {flags}")
-    found = vsrx.observations("road", "data")
+    found = vsrx.observations("road", "data", set=ONE_ROAD)
     found["station"] = found["x [m]"].rank(method="dense").astype(int) - 1
     return found.set_index(["t [s]", "station"]), pd.read_xml("means.xml", xpath=".//edge", parser="etree")
 
@@ -63,7 +65,16 @@ def test_stations_count_all_lanes_of_the_main_line(how):
     junctions = [length.filter(regex=rf"^:{node}_\d_2").item() for node in "bc"]
     np.testing.assert_allclose(means["x [m]"], [0, junctions[0] + 300, sum(junctions) + length["E1_0"] + 200], atol=1)
     assert means["speed [m/s]"].between(22, 29).all() and found.index[-1][0] == 870
-    assert "Off the main line, and set aside: e1_" in vsrx.inspect("road", "data")[0].text
+    assert "Ramps set the flow between the stations: e1_" in vsrx.inspect("road", "data", set=ONE_ROAD)[0].text
+
+
+def test_loops_on_roads_that_meet_give_a_network():
+    _, edges = simulate()
+    run = vsrx.train("road", "data", set=QUICK_NETWORK, report=False, workers=1)
+    assert {link.name: link.width for link in run.domain.graph.links} == {name: n for name, (_, n) in EDGES.items()}
+    for name, density in edges.groupby("id").tail(10).groupby("id")["density"].mean().items():
+        assert run.field(t=np.arange(300, 900, 10), link=name)["density"].mean() == pytest.approx(density, rel=0.15)
+    assert run.field(t=[400], x=[800])["link"].item() == "E1" and not len(table_of(run, "incidents"))
 
 
 def test_a_lane_with_no_loop_still_counts():

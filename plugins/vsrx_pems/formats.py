@@ -114,7 +114,7 @@ def _web(path: Path) -> pd.DataFrame:
 
 
 def _clearinghouse(path: Path, metadata: Sequence[Path], table: vsrx.Table) -> pd.DataFrame:
-    """The main line's lanes, placed by the metadata. Its count of lanes is often out of date, so the rows give that."""
+    """The lanes of the main line and its ramps, placed by the metadata, whose count of lanes is often out of date."""
     if not metadata:
         raise vsrx.InputError(f"{path} has no positions. Give the district's station metadata file too.")
     places = pd.concat(_cells(p, sep="\t", usecols=["ID", "Abs_PM"], index_col="ID")["Abs_PM"] for p in metadata)
@@ -125,9 +125,10 @@ def _clearinghouse(path: Path, metadata: Sequence[Path], table: vsrx.Table) -> p
     if not (main & placed).any():
         files = ", ".join(map(str, metadata))
         raise vsrx.InputError(f"{path} and {files} have no main-line station in common. Are they of the same district?")
-    table.set_aside("not on the main line", stations[~main])
-    table.set_aside("station not in the metadata", stations[main & ~placed])
-    stations, cells = stations[main & placed], cells[main & placed]
+    wanted = stations["type"].isin(["ML", "OR", "FR"])
+    table.set_aside("not on the main line", stations[~wanted])
+    table.set_aside("station not in the metadata", stations[wanted & ~placed])
+    stations, cells = stations[wanted & placed], cells[wanted & placed]
 
     stamps = pd.to_datetime(
         stations["stamp"].str.replace(r"( \d+:\d\d)$", r"\1:00", regex=True), format="%m/%d/%Y %H:%M:%S"
@@ -135,7 +136,7 @@ def _clearinghouse(path: Path, metadata: Sequence[Path], table: vsrx.Table) -> p
     fits = (cells.shape[1] - len(STATION) - DELAYS) % len(HOURLY_LANE) == 0
     hourly = fits and (stamps.dt.minute == 0).all()
     first, names = (len(STATION) + DELAYS, HOURLY_LANE) if hourly else (len(STATION), LANE)
-    stations = stations.drop(columns=["district", "type", "length", "samples"]).assign(
+    stations = stations.drop(columns=["district", "length", "samples"]).assign(
         stamp=stamps,
         duration=3600.0 if hourly else 300.0,
         road=stations["road"].astype("str"),

@@ -10,7 +10,7 @@ ABREAST = 10.0  # metres within which loops on one edge are one station
 
 
 def place(net: Any, loops: pd.DataFrame) -> pd.DataFrame:
-    """By loop: its station, lane, carriageway, and distance from that carriageway's first station."""
+    """By loop: its station, lane, edge and place on it, its carriageway, and its distance along that."""
     lanes = pd.Series([net.getLane(name) for name in loops["lane"]], loops.index)
     lengths, at = lanes.map(lambda lane: lane.getLength()), loops["pos"].astype(float)
     loops = pd.DataFrame(
@@ -40,30 +40,30 @@ def place(net: Any, loops: pd.DataFrame) -> pd.DataFrame:
         label = label if label not in set(stations["direction"]) else f"from-{names[x.idxmin()]}"
         stations.loc[x.index, "x"] = x - x.min()
         stations.loc[x.index, ["direction", "type"]] = label or f"from-{names[x.idxmin()]}", kind
-    return loops[["lane", "number"]].join(stations.drop(columns=["edge", "along"]), "number").drop(columns="number")
+    return loops[["lane", "number"]].join(stations, "number").drop(columns="number")
 
 
 def _carriageway(net: Any, edge: Any) -> tuple[dict[str, float], str]:
     """Where each edge of the road through this one starts, and whether that road is a ramp of another."""
     while edge.getFunction() == "internal":
-        edge = _links(edge.getOutgoing().values())[0].getTo()
+        edge = connections(edge.getOutgoing().values())[0].getTo()
     seen = {edge}
     while (link := _through(edge, upstream=True)) and link.getFrom() not in seen:
         seen.add(edge := link.getFrom())
-    kind = "FR" if not link and _links(edge.getIncoming().values()) else "ML"
+    kind = "FR" if not link and connections(edge.getIncoming().values()) else "ML"
 
     starts, distance = {}, 0.0
     while edge.getID() not in starts:
         starts[edge.getID()], distance = distance, distance + edge.getLength()
         if edge.getFunction() == "internal":
-            link = _links(edge.getOutgoing().values(), internal=True)[0]
+            link = connections(edge.getOutgoing().values(), internal=True)[0]
         elif not (link := _through(edge, upstream=False)):
-            return starts, "OR" if kind == "ML" and _links(edge.getOutgoing().values()) else kind
+            return starts, "OR" if kind == "ML" and connections(edge.getOutgoing().values()) else kind
         edge = net.getLane(via).getEdge() if (via := link.getViaLaneID()) else link.getTo()
     return starts, kind
 
 
-def _links(groups: Iterable[list[Any]], internal: bool = False) -> list[Any]:
+def connections(groups: Iterable[list[Any]], internal: bool = False) -> list[Any]:
     """The connections between roads, or those within junctions too, that do not turn round."""
     links = [link for group in groups for link in group if link.getDirection().lower() != "t"]
     return [link for link in links if internal or link.getFrom().getFunction() != "internal"] or links * internal
@@ -77,7 +77,7 @@ def _through(edge: Any, upstream: bool) -> Any:
 
 
 def _main(edge: Any, upstream: bool) -> Any:
-    groups = [_links([group]) for group in (edge.getIncoming() if upstream else edge.getOutgoing()).values()]
+    groups = [connections([group]) for group in (edge.getIncoming() if upstream else edge.getOutgoing()).values()]
 
     def rank(links: list[Any]) -> tuple[float, ...]:
         other = links[0].getFrom() if upstream else links[0].getTo()

@@ -10,13 +10,14 @@ import sumolib
 
 import vsrx
 from vsrx_sumo.layout import place
+from vsrx_sumo.network import graph_of
 
 ROLES = {"detector": "the loops' output", "additional": "the additional file that places them", "net": "the network"}
 STOOD = 0.05  # vehicles a metre by which flow over speed and occupancy disagree only around a standstill
 READING = ["t", "duration", "sensor", "lane"]
 
 
-def read(paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
+def read(paths: Sequence[Path], data: vsrx.Data, network: bool | None) -> vsrx.Table:
     files = defaultdict(list)
     for path in paths:
         with vsrx.Reader.reading(path), vsrx.Reader.open(path) as file:
@@ -29,10 +30,19 @@ def read(paths: Sequence[Path], data: vsrx.Data) -> vsrx.Table:
         defined = pd.concat(_elements(path, "inductionLoop", "e1Detector") for path in files["additional"])
         defined = defined.set_index("id").reindex(columns=["lane", "pos", "vTypes"])
         loops = place(net, defined).assign(types=defined["vTypes"].astype("str").fillna(""))
+    several = loops["direction"].nunique() > 1 if network is None else network
+    if graph := graph_of(net, loops["edge"]) if several else None:
+        loops = loops.assign(link=loops["edge"], x=loops["along"]).drop(columns=["direction", "type"])
+    elif network:
+        raise vsrx.InputError("readers.sumo.network: the loops are not all on edges for cars that join one another")
+    loops = loops.drop(columns=["edge", "along"])
 
     frame = vsrx.Frame(units={"t": "s", "x": "m", "speed": "m/s"}, factors={"t": 1, "x": 1, "speed": 1})
     table = vsrx.Table(
-        pd.concat([_readings(path, loops, data) for path in files["detector"]], ignore_index=True), frame, directed=True
+        pd.concat([_readings(path, loops, data) for path in files["detector"]], ignore_index=True),
+        frame,
+        directed=True,
+        graph=graph,
     )
     _add_types(table)
     if others := [*files["net"][1:], *(path for tag in files.keys() - ROLES for path in files[tag])]:

@@ -69,4 +69,4 @@ def note(table: vsrx.Table) -> list[str]:
         return []
     read = table.sources.groupby("sensor")["rate"].max() > 0
     unread = f" {(~read).sum()} of them count nothing, and are estimated." * (not read.all())
-    return [f"{len(read)} ramps set the flow between the stations.{unread}"]
+    return [f"Ramps set the flow between the stations: {', '.join(read.index)}.{unread}"]

@@ -73,8 +73,8 @@ def _worst(found: Findings) -> str:
     often = f"on {worst['days']} of the days, usually " * (found.days > 1)
     cost = "" if np.isnan(worst["delay"]) else f", and cost {_rounded(worst['delay'] / 3600)} vehicle-hours"
     return (
-        f"The worst bottleneck lies {_between(found.frame, worst)}. It was active {often}for {worst['active'] / 3600:.1f} hours, with a "
-        f"queue of {_length(found, worst['queue'])}{cost}."
+        f"The worst bottleneck lies {_between(found.frame, worst)}. It was active {often}for "
+        f"{worst['active'] / 3600:.1f} hours, with a queue of {_length(found, worst['queue'])}{cost}."
     )
 
 

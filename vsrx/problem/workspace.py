@@ -18,7 +18,8 @@ from vsrx.problem.problem import Problem
 
 CHECKPOINT = "checkpoint.safetensors"
 Watcher = Callable[[Mapping[str, Any]], None]
-NOTES: dict[str, Any] = {"warnings": [], "learned": {}, "notes": [], "seconds": 0.0, "method": ""}  # of an estimate
+# Of an estimate.
+NOTES: dict[str, Any] = {"warnings": [], "learned": {}, "notes": [], "seconds": 0.0, "method": "", "banded": False}
 
 
 def timed(fit: Callable[[], Estimate]) -> Estimate:

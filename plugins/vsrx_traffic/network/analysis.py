@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import ndimage
-from scipy.interpolate import RegularGridInterpolator
+from scipy.interpolate import make_interp_spline
 
 import vsrx
 from vsrx_traffic.network.descent import Fits
@@ -14,10 +14,10 @@ from vsrx_traffic.network.setting import Setting
 
 TEMPERATURE = 0.05  # of the least cost: a fit that much worse counts 1/e as much
 BORNE_OUT = 1.5, 4.0  # errors in the vehicles between stations, over those allowed, at which trust is whole and gone
-NEAR = 200.0  # metres within which a station's own readings outweigh the law
+NEAR = 200.0  # metres over which what the law leaves of a station's speed fades
 # What no fit shows, as standard deviations: of a cell's speed, as a share of free flow's, in free flow and in a queue;
 # and of a count, over its square root.
-SCATTER, IN_QUEUE, POISSON = 0.042, 0.12, 1.0
+SCATTER, IN_QUEUE, POISSON = 0.03, 0.09, 1.0
 HELD, QUEUED, BRIEFEST = 0.45, 30.0, 150.0  # an incident's least hold, the vehicles that it stores, and its seconds
 
 
@@ -29,36 +29,27 @@ def trust_in(fits: Fits) -> float:
     return float(np.interp(weights_of(fits) @ fits.unexplained.numpy(), BORNE_OUT, [1, 0]))
 
 
-def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Estimate) -> vsrx.Gridded:
-    """The fits' weighted mean, which gives way to another estimate at the stations and where the law fails."""
+def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Estimate | None) -> vsrx.Gridded:
+    """The fits' weighted mean. It gives way to another estimate as far as the law fails."""
     mesh, graph, domain = setting.mesh, setting.graph, problem.domain
     x = np.union1d(mesh.centres[mesh.inner], np.append(graph.offsets, graph.offsets + graph.lengths))
     t, cells = np.linspace(*domain.t, 2 * setting.frames + 1), mesh.cell_of(x)
     density, flow = (values.numpy()[..., cells] for values in (fits.density, fits.flow))
-    free, weights = setting.free[mesh.link[cells]], weights_of(fits).astype(np.float32)
-    fields = {
-        "density": density,
-        "speed": np.minimum((flow + 1e-4 * free) / (density + 1e-4), 1.15 * free),
-        "flow": flow,
-    }
-
-    link, stations = mesh.link[cells], problem.observations.stations.to_numpy()
-    apart = np.where(link[:, None] == graph.link_of(stations), abs(x[:, None] - stations), np.inf).min(
-        1, initial=np.inf
-    )
-    law = trust_in(fits) * (1 - 0.8 * np.exp(-apart / NEAR))
-    given = other(np.stack(np.broadcast_arrays(x, t[:, None]), -1).reshape(-1, 2))
+    free, weights = setting.free[mesh.link[cells]], weights_of(fits)
+    speed = np.minimum((flow + 1e-4 * free) / (density + 1e-4), 1.15 * free)
     middles, found = setting.start + setting.frame * (np.arange(setting.frames) + 0.5), {}
-    for name, values in fields.items():
+    for name, values in {"density": density, "speed": speed, "flow": flow}.items():
         mean = np.tensordot(weights, values, 1)
-        moments = np.stack([mean, np.tensordot(weights, (values - mean) ** 2, 1)], -1)
-        mean, variance = RegularGridInterpolator([middles], moments)(t.clip(*middles[[0, -1]])[:, None]).transpose(
-            2, 0, 1
-        )
-        theirs = given[name].reshape(mean.shape)
-        found[name] = law * mean + (1 - law) * theirs
-        doubt = given.get(f"{name} spread", 0 * given[name]).reshape(mean.shape) ** 2
-        found[f"{name} spread"] = law * variance + (1 - law) * (law * (mean - theirs) ** 2 + doubt)
+        moments = make_interp_spline(middles, np.stack([mean, np.tensordot(weights, (values - mean) ** 2, 1)], 1), 1)
+        found[name], found[f"{name} spread"] = moments(t.clip(*middles[[0, -1]])).swapaxes(0, 1)
+    _meet_the_stations(found, setting, t, x)
+    if other:
+        given, law = other(np.stack(np.broadcast_arrays(x, t[:, None]), -1).reshape(-1, 2)), trust_in(fits)
+        for name in ("density", "speed", "flow"):
+            theirs, spread = (given[key].reshape(len(t), -1) for key in (name, f"{name} spread"))
+            apart = law * (found[name] - theirs) ** 2 + spread**2
+            found[f"{name} spread"] = law * found[f"{name} spread"] + (1 - law) * apart
+            found[name] = law * found[name] + (1 - law) * theirs
 
     queued = (1 - found["speed"] / free).clip(0)
     vehicles = np.maximum(found["flow"] * setting.frame, 1)
@@ -70,6 +61,19 @@ def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Es
     result = vsrx.Gridded(problem.flux, domain, list(found), values, (setting.frame, mesh.size), x.tolist())
     result.banded, result.events = True, incidents(setting, fits) if trust_in(fits) > 0.5 else []
     return result
+
+
+def _meet_the_stations(found: dict[str, np.ndarray], setting: Setting, t: np.ndarray, x: np.ndarray) -> None:
+    """Weaving slows traffic without a queue, which the law cannot. Density changes with the speed, and flow stays."""
+    link, change = setting.graph.link_of(x), np.zeros_like(found["speed"])
+    for place, own in setting.rows.query("sensor != '' and speed > 0").groupby("x"):
+        fitted = np.interp(own["t"], t, found["speed"][:, abs(x - place).argmin()])
+        near, read = link == own["link"].iloc[0], abs(t[:, None] - own["t"].to_numpy()).min(1) <= own["duration"].max()
+        change[:, near] += np.outer(
+            np.interp(t, own["t"], own["speed"] - fitted) * read, np.exp(-abs(x[near] - place) / NEAR)
+        )
+    speed = np.maximum(found["speed"] + change, found["speed"] / 2)
+    found["density"], found["speed"] = found["density"] * np.sqrt((found["speed"] + 1) / (speed + 1)), speed
 
 
 def incidents(setting: Setting, fits: Fits) -> list[dict[str, Any]]:

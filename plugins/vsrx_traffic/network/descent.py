@@ -18,14 +18,14 @@ from vsrx_traffic.network.misfit import Misfit
 from vsrx_traffic.network.setting import Setting
 from vsrx_traffic.network.unknowns import Unknowns
 
-RATE, WARMUP, PLACE_RATE = 0.02, 20, 3.0
+RATE, WARMUP = 0.02, 20
 STAGE = 0.25  # of the descent, in which a lane drop has the first claim on the queues around it
 SOFTNESS = 0.15, 0.005  # veh/s in a lane, at first and at last
 
 
 @dataclass(frozen=True)
 class Fits:
-    """Each start's means over frames and cells (starts, frames, cells), with its cost and its holds."""
+    """Each start's means over frames and cells (starts, frames, cells), with its cost and its incidents' holds."""
 
     density: Tensor
     flow: Tensor
@@ -54,10 +54,7 @@ def solve(setting: Setting, flux: Links, u: Tensor, given: Tensor, held: Tensor)
 
 def descend(setting: Setting, starts: int, iterations: int, seed: int, watch: Callable[[float], None]) -> Fits:
     unknowns, misfit = Unknowns(setting, starts, torch.Generator().manual_seed(seed)), Misfit(setting)
-    place = unknowns.values["place"]
-    adam = torch.optim.Adam(
-        [{"params": [t for t in unknowns.tensors() if t is not place]}, {"params": [place]}], betas=(0.9, 0.99)
-    )
+    adam = torch.optim.Adam(unknowns.tensors(), betas=(0.9, 0.99))
 
     def conditions(progress: float) -> tuple[Links, Tensor, Tensor]:
         softness = SOFTNESS[1] + (SOFTNESS[0] - SOFTNESS[1]) * (1 - progress) ** 2
@@ -84,17 +81,13 @@ def descend(setting: Setting, starts: int, iterations: int, seed: int, watch: Ca
         adam.zero_grad()
         ((misfit(density, flow).cost + unknowns.cost()).sum() + (pulls * last[:, :-1]).sum()).backward()
         pulls, later = cast(Tensor, later.grad), last.detach()[:, :-1]
-        rate = RATE * min((k + 1) / WARMUP, (1 + math.cos(math.pi * k / iterations)) / 2)
-        adam.param_groups[0]["lr"], adam.param_groups[1]["lr"] = rate, PLACE_RATE * rate
-        if k < STAGE * iterations:
-            for grid in unknowns.series["hold"]:
-                cast(Tensor, grid.grad)[:, unknowns.waiting] = 0
+        adam.param_groups[0]["lr"] = RATE * min((k + 1) / WARMUP, (1 + math.cos(math.pi * k / iterations)) / 2)
         adam.step()
-        unknowns.project()
+        unknowns.project(k < STAGE * iterations)
         watch((k + 1) / iterations)
 
     with torch.no_grad():
         density, flow, _ = in_a_row(1)
         found = misfit(density, flow)
-        density, flow, held = (v[:, : setting.frames] for v in (density, flow, unknowns.held(1)[..., 1:]))
+        density, flow, held = (v[:, : setting.frames] for v in (density, flow, unknowns.held(1, drops=False)[..., 1:]))
         return Fits(density, flow, held, found.cost + unknowns.cost(), found.unexplained)

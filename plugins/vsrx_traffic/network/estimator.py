@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 import vsrx
-from vsrx_traffic.estimators import AdaptiveSmoothing, Kriging
+from vsrx_traffic.estimators import Kriging
 
 EFFORT = 4_500_000  # cell updates in one solve of all the starts together
 STARTS = 1, 24
@@ -44,7 +44,7 @@ class NetworkVariational(vsrx.Estimator):
         starts = int(np.clip(EFFORT // setting.updates, *STARTS)) if self.starts == "auto" else self.starts
         fits = descend(setting, starts, self.iterations, self.seed, lambda share: workspace.watch({"progress": share}))
         trust = analysis.trust_in(fits)
-        other = (Kriging() if trust < 1 else AdaptiveSmoothing()).fit_in(workspace, problem)
+        other = Kriging().fit_in(workspace, problem) if trust < 1 else None
         estimate = analysis.estimate(problem, setting, fits, other)
         if trust < 1:
             estimate.notes.append(

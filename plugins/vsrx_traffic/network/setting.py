@@ -15,11 +15,11 @@ from vsrx_traffic.scaling import station_levels
 
 FRAMES = 30.0, 150.0  # the shortest and the longest, in seconds. Between those, a reading has two
 CELLS = 100.0, 250.0  # metres, for those frames
+MANY_CELLS = 500  # past which a network has the longer ones whatever its frames
 SLAB = 300.0  # seconds that are solved in a row. Slabs are solved side by side
 HEADROOM = 1.15  # of the fastest link's usual speed, for which the time step allows
 UNBIASED, STORABLE = 0.03, 150  # a share of a station's count, and vehicles in a queue, that explain an imbalance
 QUEUE = 0.6  # of the free speed
-FREE = 25.0  # m/s, where no speed is read
 
 
 class Setting:
@@ -29,9 +29,8 @@ class Setting:
         self.graph, self.lanes, self.start = graph, np.array([link.width for link in graph.links]), domain.t[0]
         self.routes = vsrx.routes_of(graph)
         frame = float(np.clip(observations.period / 2, *FRAMES))
-        self.mesh = vsrx.Mesh(
-            graph, float(np.interp(frame, FRAMES, CELLS)), torch.empty(0, dtype=torch.float32, device="cpu")
-        )
+        size = max(float(np.interp(frame, FRAMES, CELLS)), min(graph.lengths.sum() / MANY_CELLS, CELLS[1]))
+        self.mesh = vsrx.Mesh(graph, size, torch.empty(0, dtype=torch.float32, device="cpu"))
         self.frames = max(2, round(domain.duration / frame))
         self.frame = domain.duration / self.frames
         self.in_slab = max(1, round(SLAB / self.frame))
@@ -56,10 +55,11 @@ class Setting:
         return len(self.mesh.link) * self.slabs * self.in_slab * self.steps
 
     def _free_speeds(self) -> np.ndarray:
-        """By link: its high speeds, or else those of links with as many lanes, or else of any."""
+        """By link: its high speeds, or else those of links like it, or of any. One that is always slow is
+        in a queue."""
         own = self.rows.groupby("link")["speed"].quantile(0.9).reindex(range(len(self.lanes)))
         alike = own.groupby(np.minimum(self.lanes, 2)).transform("median")
-        return np.asarray(own.fillna(alike).fillna(own.median()).fillna(FREE).clip(lower=FREE / 5))
+        return np.asarray(own.fillna(alike).fillna(own.median()).clip(lower=own.max() / 2))
 
     def _usual_flows(self) -> np.ndarray:
         """By link: the mean flows that balance at every node, agree with most stations, and else follow the lanes."""
@@ -104,8 +104,8 @@ class Setting:
     def sites(self) -> pd.DataFrame:
         """Where traffic may be held up, each as the `first` and `last` face that it may be at.
 
-        There is one in each gap between stations and nodes, for an incident, and one at an exit whose last station
-        sees a queue. A `usual` one lies before each lane drop.
+        There is one in each gap between stations and nodes, for an incident, and one at the end of an exit or an
+        on-ramp whose last station sees a queue. A `usual` one lies before each lane drop.
         """
         mesh, graph, found = self.mesh, self.graph, []
         starts, ends = mesh.ends.view(2, -1).tolist()
@@ -115,12 +115,12 @@ class Setting:
             cuts = [first, *stations[(stations >= first) & (stations < last)], last]
             found += [(link, a + 2, b - 1, False) for a, b in pairwise(cuts) if b > a + 2]
             node = graph.nodes[1, link]
+            yields = 2 * self.lanes[link] < arriving[node]
             if 0 < leaving[node] < self.lanes[link] == arriving[node]:
                 found.append((link, max(last - 1, min(cuts[-2] + 1, last)), last, True))
-            elif (
-                not leaving[node]
-                and (self.rows["speed"][self.rows["cell"] == cuts[-2]] < QUEUE * self.free[link]).any()
-            ):
+            elif (yields or not leaving[node]) and (
+                self.rows["speed"][self.rows["cell"] == cuts[-2]] < QUEUE * self.free[link]
+            ).any():
                 found.append((link, last, last, False))
         return pd.DataFrame(found, columns=["link", "first", "last", "usual"])
 
