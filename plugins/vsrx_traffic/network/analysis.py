@@ -17,7 +17,7 @@ BORNE_OUT = 1.5, 4.0  # errors in the vehicles between stations, over those allo
 NEAR = 200.0  # metres over which what the law leaves of a station's speed fades
 # What no fit shows, as standard deviations: of a cell's speed, as a share of free flow's, in free flow and in a queue;
 # and of a count, over its square root.
-SCATTER, IN_QUEUE, POISSON = 0.03, 0.09, 1.0
+SCATTER, IN_QUEUE, POISSON = 0.024, 0.09, 1.0
 HELD, QUEUED, BRIEFEST = 0.45, 30.0, 150.0  # an incident's least hold, the vehicles that it stores, and its seconds
 
 
