@@ -12,6 +12,7 @@ import tomli_w
 from vsrx.base import limits
 from vsrx.base.errors import InputError, TrainingError
 from vsrx.base.files import write
+from vsrx.base.process import own_torch
 from vsrx.base.registry import build, registry
 from vsrx.data.coverage import coverage_of
 from vsrx.data.observations import Observations
@@ -153,7 +154,8 @@ def _settle(manifest: Manifest, chosen: Recipe, observations: Observations) -> N
     manifest.plugins, manifest.members = _plugins(chosen), members(chosen)
     if not manifest.settled:
         manifest.reported = determined(chosen, observations)
-        manifest.flux, manifest.settled = calibrated(chosen, observations).flux, len(observations)
+        with own_torch(1):  # its many small steps would wait on each other's threads, on a busy machine for minutes
+            manifest.flux, manifest.settled = calibrated(chosen, observations).flux, len(observations)
 
 
 def field_shape(manifest: Manifest, estimate: Estimate, observations: Observations) -> tuple[int, int]:
