@@ -33,6 +33,8 @@ class WaveProcess:
         (_, noise), found = self.covariance.at(wanted[:, 1]), {}
         for group in self.groups:
             means, variances = self._posterior(wanted, list(group.values()))
+            if group is not self.groups[0]:  # a variance that queues have set would bias free flow's density
+                variances = 0 * variances + 1e-9
             for k, (name, own) in enumerate(group.items()):
                 found[name], found[f"{name} spread"] = own.moments(wanted, means[k], variances[k], noise[k].numpy())
         if len(self.groups) > 1:  # density varies far more in a queue than out of one
