@@ -89,7 +89,7 @@ def _by_link(diagram: D, observations: vsrx.Observations, graph: vsrx.Graph) -> 
         .quantile(0.85)
         .reindex(range(len(graph.links)))
     )
-    free, lanes = np.nan_to_num(speeds.median(), nan=diagram.free_speed), np.array([own.width for own in graph.links])
+    free, lanes = np.nan_to_num(speeds.median(), nan=diagram.free_speed), graph.widths
     at = np.column_stack([graph.offsets, graph.offsets + graph.lengths]).ravel().tolist()
     scales = {"width": lanes / lanes.max(), "pace": (speeds / free).fillna(1).clip(lower=0.2).to_numpy()}
     numbers = {"free_speed": float(free), "jam_density": LANE_JAM * float(lanes.max()), "learn": ()}

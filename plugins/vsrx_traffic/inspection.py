@@ -38,7 +38,8 @@ def health_by_day(observations: vsrx.Observations) -> pd.DataFrame:
         pd.concat([observations.stations, faults.groupby("sensor")["x"].first()]).groupby(level=0).first().sort_values()
     )
     cells = pd.MultiIndex.from_product([places.index, np.union1d(rows["day"], faults["day"])], names=["sensor", "day"])
-    share = rows.groupby(["sensor", "day"])["slot"].nunique().div(rows.groupby("day")["slot"].nunique(), level="day")
+    slots = rows.groupby("day")["slot"].nunique()
+    share = rows.groupby(["sensor", "day"])["slot"].nunique().div(slots, level="day")
     table = pd.DataFrame({"x": places.reindex(cells, level="sensor"), "read": share.reindex(cells).fillna(0)})
 
     faults["text"] = faults["reason"].astype(str) + " (" + faults["readings"].astype(str) + ")"
@@ -48,7 +49,7 @@ def health_by_day(observations: vsrx.Observations) -> pd.DataFrame:
     impossible = (
         faults[faults["reason"].astype(str).str.startswith("impossible")].groupby(["sensor", "day"])["readings"].max()
     )
-    sound = table["read"] - impossible.div(rows.groupby("day")["slot"].nunique(), level="day").reindex(cells).fillna(0)
+    sound = table["read"] - impossible.div(slots, level="day").reindex(cells).fillna(0)
     state = np.select([found["masked"].eq(True), table["read"] == 0, sound <= PATCHY], [faulty, silent, patchy], good)
     return table.assign(state=state, faults=found["text"].fillna("")).reset_index()
 

@@ -79,7 +79,7 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
     rows = table.rows = table.rows.assign(**{name: empty for name, empty in absent.items() if name not in table.rows})
     rows["lanes"] = pd.to_numeric(rows["lanes"], errors="coerce").where(lambda n: n > 0).fillna(options.lanes or np.nan)
     if graph := table.graph:
-        widths = np.array([link.width for link in graph.links])[graph.link_of(rows["x"].to_numpy())]
+        widths = graph.widths[graph.link_of(rows["x"].to_numpy())]
         rows["lanes"] = rows["lanes"].fillna(pd.Series(widths, rows.index))
     lanes.group(options, table)
     lanes.drop_totals(table)

@@ -50,6 +50,10 @@ class Graph:
         return np.array([link.length for link in self.links])
 
     @cached_property
+    def widths(self) -> np.ndarray:
+        return np.array([link.width for link in self.links])
+
+    @cached_property
     def offsets(self) -> np.ndarray:
         """Where each link starts on the axis."""
         return np.append(0, np.cumsum(self.lengths + APART)[:-1])

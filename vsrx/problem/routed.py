@@ -15,7 +15,7 @@ def along_routes(fit: Callable[[Problem], Estimate], problem: Problem) -> Estima
     """A branch that has sensors rests on those alone, and one that has none on the rest of its route."""
     graph, flux, rows = problem.domain.graph, problem.flux, problem.observations.rows
     assert graph
-    widths, link = np.array([link.width for link in graph.links]), graph.link_of(problem.observations["x"])
+    widths, link = graph.widths, graph.link_of(problem.observations["x"])
     extensive = [name for name in flux.extensive if name in rows]
     rows = rows.assign(**{name: rows[name] / widths[link] * widths.max() for name in extensive})
 

@@ -26,7 +26,7 @@ class Setting:
     def __init__(self, problem: vsrx.Problem) -> None:
         observations, domain, graph = problem.observations, problem.domain, problem.domain.graph
         assert graph
-        self.graph, self.lanes, self.start = graph, np.array([link.width for link in graph.links]), domain.t[0]
+        self.graph, self.lanes, self.start = graph, graph.widths, domain.t[0]
         self.routes = vsrx.routes_of(graph)
         frame = float(np.clip(observations.period / 2, *FRAMES))
         size = max(float(np.interp(frame, FRAMES, CELLS)), min(graph.lengths.sum() / MANY_CELLS, CELLS[1]))
