@@ -131,7 +131,7 @@ def test_a_day_with_no_incident_lists_none_and_finds_what_is_not_counted(monkeyp
     truth = sensors.groupby("link")["flow [veh/h]"].mean()
     sensors.loc[sensors["x [m]"] == 450, "flow [veh/h]"] *= 0.75
     run = vsrx.train("road", [links, sensors[sensors["link"] != "coast"]], set=QUICK_NETWORK, report=False, workers=1)
-    assert not len(table_of(run, "incidents")) and "450 m on trunk counts about 0.8" in " ".join(run.metrics["notes"])
+    assert not len(table_of(run, "incidents")) and "trunk 450 counts about 0.8" in " ".join(run.metrics["notes"])
     assert run.field(link="coast")["flow"].mean() == pytest.approx(truth["coast"], rel=0.08)
     assert run.field(link="coast")["extrapolated"].max() == 1 and run.field(link="trunk")["extrapolated"].max() == 0
 
@@ -200,3 +200,37 @@ def test_flow_steps_at_the_ramps_of_a_typed_road(counted):
     found = run.field(x=[0.1, 0.4, 0.6, 1.9, 2.1])["flow"].mean("t")
     np.testing.assert_allclose(found, [4000, 4000, 4600, 4600, 4200], rtol=0.02)
     assert table_of(run, "totals").iloc[0, 0] == pytest.approx(4 * (2000 + 6900 + 2100), rel=0.01)
+
+
+def typed_road(monkeypatch, falling=False):
+    """The interchange's way from west to city, with the other two links as ramps."""
+    monkeypatch.setattr(
+        example,
+        "STATIONS",
+        [*example.STATIONS[:1], ("coast", 1750), ("trunk", 450), ("city", 350), ("city", 2150), ("airport", 50)],
+    )
+    monkeypatch.setattr(example, "INCIDENT", ("city", 1900, 15, 21))
+    links, sensors = example.interchange().values()
+    link = sensors.pop("link")
+    x = (sensors["x [m]"] + link.map({"west": 0, "trunk": 2400, "city": 4400})).fillna(
+        link.map({"coast": 2400, "airport": 4400})
+    )
+    kinds, lanes = link.map({"coast": "OR", "airport": "FR"}).fillna("ML"), link.map(links.set_index("link")["lanes"])
+    return sensors.assign(type=kinds, lanes=lanes, **{"x [m]": 9000 - x if falling else x})
+
+
+@pytest.mark.parametrize("falling", [False, True])
+def test_typed_stations_whose_counts_balance_reveal_an_incident(monkeypatch, falling):
+    changes = {"on_graph": {"estimator": QUICK_NETWORK["estimator"]}, "members": 1, "data.falling": falling}
+    run = vsrx.train("road", typed_road(monkeypatch, falling), set=changes, report=False, workers=1)
+    (found,) = table_of(run, "incidents").to_dict("records")
+    gap = np.array([4750, 6550])
+    assert [found["after [m]"], found["before [m]"]] == pytest.approx(9000 - gap if falling else gap)
+    assert [found["start [min]"], found["end [min]"]] == pytest.approx([15, 21], abs=2) and run.manifest.members == 1
+
+
+def test_typed_stations_whose_counts_drift_are_not_taken_for_a_network(monkeypatch):
+    table = typed_road(monkeypatch)
+    assert vsrx.load_problem("road", table).observations.widths.tolist() == [2, 3, 2, 2]
+    table.loc[(table["x [m]"] == 4750) & (table["t [min]"] > 20), "flow [veh/h]"] *= 3.5
+    assert not vsrx.load_problem("road", table, set={"application.check_health": False}).observations.linked

@@ -72,8 +72,9 @@ def test_loops_on_roads_that_meet_give_a_network():
     _, edges = simulate()
     run = vsrx.train("road", "data", set=QUICK_NETWORK, report=False, workers=1)
     assert {link.name: link.width for link in run.domain.graph.links} == {name: n for name, (_, n) in EDGES.items()}
-    moving = edges[edges["id"] != "E4"]  # the on-ramp's queue stands with no car on its loop, which then shows nothing
-    for name, density in moving.groupby("id").tail(10).groupby("id")["density"].mean().items():
+    ramp = edges["id"] == "E4"  # whose queue stands over its loop from the sixth minute
+    assert run.field(t=[750], link="E4")["density"].mean() == pytest.approx(edges[ramp]["density"].max(), rel=0.25)
+    for name, density in edges[~ramp].groupby("id").tail(10).groupby("id")["density"].mean().items():
         assert run.field(t=np.arange(300, 900, 10), link=name)["density"].mean() == pytest.approx(density, rel=0.15)
     assert run.field(t=[400], x=[800])["link"].item() == "E1" and not len(table_of(run, "incidents"))
 

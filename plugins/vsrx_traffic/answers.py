@@ -20,7 +20,13 @@ MOST_MAPS = 62  # two months' worth. A longer record shows its slowest days
 def answers(options: Traffic, run: vsrx.Run) -> list[vsrx.Section]:
     found, sections = Findings(options, run), []
     if found.drives:
-        sections += [*_network(found), *_typical_day(found), _bottlenecks(found), _reliability(found)]
+        sections += [
+            *_network(found),
+            *_incidents(found),
+            *_typical_day(found),
+            _bottlenecks(found),
+            _reliability(found),
+        ]
     if {"flow", "density"} <= run.quantities.keys():
         sections.append(_totals(found))
     if found.drives and found.days > 1:
@@ -59,7 +65,7 @@ def _times(frame: vsrx.Frame, table: pd.DataFrame) -> dict[str, pd.Index]:
 
 
 def _network(found: Findings) -> Iterator[vsrx.Section]:
-    run, frame, listed = found.run, found.frame, found.incidents
+    run, frame = found.run, found.frame
     if not run.domain.graph:
         return
     from vsrx_traffic.network.drawing import drawing
@@ -67,18 +73,23 @@ def _network(found: Findings) -> Iterator[vsrx.Section]:
     slowest = run.axes()[0][np.nan_to_num(run.whole["speed"], nan=found.reference).sum(1).argmin()]
     picture = partial(drawing, run, slowest, found.reference, f"At its slowest, {frame.spell('t', slowest)}")
     yield vsrx.Section("The network", "Traffic runs to the right, and bars mark the stations.", figures=[picture])
+
+
+def _incidents(found: Findings) -> Iterator[vsrx.Section]:
+    frame, listed = found.frame, found.incidents
+    if not (found.run.domain.graph or len(listed)):
+        return
     sizes = (
         {frame.header("flow past it", "flow"): frame.show("flow", listed["passed"]).round()}
         if "flow" in frame.units
         else {}
     )
     sizes |= {"vehicles held": listed["vehicles"].round(), "fits that agree [%]": (100 * listed["share"]).round()}
-    table = (
-        {"link": frame.places(listed["x"].to_numpy())["link"]} | _gaps(frame, listed) | _times(frame, listed) | sizes
-    )
+    table = {"link": frame.places(listed["x"].to_numpy())["link"]} if frame.links else {}
+    table |= _gaps(frame, listed) | _times(frame, listed) | sizes
     text = (
         "An incident holds traffic up for a while between two stations, with no lane drop to explain it. The counts "
-        "show it even if its queue reaches no station. Its link is the likeliest in that gap. "
+        "show it even if its queue reaches no station, but hardly say where in that gap it was. "
         f"{len(listed) or 'None'} found."
     )
     yield vsrx.Section("Incidents", text, {"incidents": pd.DataFrame(table)})

@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 
 import vsrx
+from vsrx_traffic.panel import Panel
 
 JOINING, LEAVING = r"(?i)or|(on|entry)[ _-]?ramp", r"(?i)fr|(off|exit)[ _-]?ramp"  # PeMS's codes, and plain words
 COUNTED, GUESSED = 0.2, 0.8  # the share by which a ramp's mean flow may be off, with a count and without
 # What the stations' means choose among, as shares of the usual one: their own bias, and the change over a kilometre
 # that no ramp explains.
 BIASES, DRIFTS = (0.003, 0.02, 0.05, 0.1, 0.15), (0.003, 0.02, 0.05, 0.1)
+STORED, MISCOUNTED = 0.13, 40  # vehicles in a metre of a jammed lane, and by which counts may drift besides
+BALANCED = 0.9  # the share of the gaps between stations that must hold no more than that
 
 
 def sources(rows: pd.DataFrame, listed: pd.DataFrame | None) -> pd.DataFrame | None:
@@ -62,6 +65,32 @@ def levels(stations: pd.Series, ramps: pd.DataFrame) -> tuple[pd.Series, pd.Seri
     return pd.Series(np.average(means, 0, weights).clip(0.05 * usual), x), pd.Series(
         np.average(variances, 0, weights), x
     )
+
+
+def widths(table: vsrx.Table) -> pd.Series | None:
+    """The stations' lanes by x, if those are known and the counts bear out conservation.
+
+    Once its bias is taken out, what has entered a gap between stations less what has left must fit on its lanes.
+    A gap with a ramp that is not counted says nothing either way.
+    """
+    if table.sources is None or not (panel := Panel.of(table)) or table.rows["lanes"].isna().any():
+        return None
+    sign, lanes = -1 if table.frame.falling else 1, np.nanmedian(panel["lanes"], 0)
+    ramps = table.sources.assign(
+        gap=np.searchsorted(panel.x, sign * table.sources["x"]) - 1,
+        slot=np.searchsorted(panel.t + panel.period / 2, table.sources["t"]),
+        net=table.sources["sign"] * table.sources["rate"],
+    )
+    flow, fits = panel["flow"], []
+    for gap, length in enumerate(np.diff(panel.x)):
+        own = ramps[ramps["gap"] == gap].groupby(["sensor", "sign"])
+        joined = sum(rows.groupby("slot")["net"].mean().reindex(range(len(flow))).to_numpy() for _, rows in own)
+        net = flow[:, gap] + joined - flow[:, gap + 1]
+        if (read := np.isfinite(net)).mean() > 0.5 and (own["rate"].max() > 0).all():
+            stored, passed = (panel.period * v[read].cumsum() for v in (net, flow[:, gap] + 1e-9))
+            room = STORED * lanes[gap : gap + 2].max() * length + MISCOUNTED
+            fits.append(np.ptp(stored - stored[-1] * passed / passed[-1]) < room)
+    return pd.Series(lanes, sign * panel.x).groupby(level=0).max() if fits and np.mean(fits) >= BALANCED else None
 
 
 def note(table: vsrx.Table) -> list[str]:

@@ -100,6 +100,7 @@ def screen(options: Traffic, table: vsrx.Table) -> vsrx.Table:
         probes.check(table)
     if options.check_health:
         health.judge(table)
+    table.widths = ramps.widths(table)
     table.rows = table.rows.dropna(axis=1, how="all")
     return table
 

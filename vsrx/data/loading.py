@@ -64,11 +64,14 @@ def _observations(table: Table, own: dict[str, str], extent: Extent, shown: Call
     x, half = -rows["x"] if table.frame.falling else rows["x"], rows.reindex(columns=["length"])["length"].fillna(0) / 2
     rows = rows[[*PLACE, *measured]].assign(x=x).sort_values([*PLACE, *measured]).reset_index(drop=True)
     ends = float((x - half).min()), float((x + half).max())
-    sources = table.sources
+    sources, widths = table.sources, table.widths
     if sources is not None and table.frame.falling:
-        sources = sources.assign(x=-sources["x"])
+        sources, widths = (
+            sources.assign(x=-sources["x"]),
+            None if widths is None else widths.set_axis(-widths.index)[::-1],
+        )
     return Observations(
-        rows, table.frame.including(own), table.masked, account(table, shown), ends, table.graph, sources
+        rows, table.frame.including(own), table.masked, account(table, shown), ends, table.graph, sources, widths
     )
 
 

@@ -45,6 +45,7 @@ class Table:
     faults: list[Fault] = field(default_factory=list)
     graph: Graph | None = None  # on which the rows' `link` and x lie
     sources: pd.DataFrame | None = None  # see `Observations`
+    widths: pd.Series | None = None  # the same
     unread: pd.DataFrame | None = None  # sensors that a table lists and places, but that have no reading
     directed: bool = False  # whether the user or the files have said which way the flow goes
 
@@ -96,6 +97,7 @@ class Observations:
     graph: Graph | None = None  # if x is its axis
     # What enters from the side of an interval: `t`, `x`, `sensor`, its `sign`, and its `rate`, which is NaN if unread.
     sources: pd.DataFrame | None = None
+    widths: pd.Series | None = None  # of the interval by x, if the sources account for all that enters and leaves it
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -107,6 +109,11 @@ class Observations:
     def points(self) -> np.ndarray:
         """(N, 2), as (x, t)."""
         return np.stack([self["x"], self["t"]], -1)
+
+    @property
+    def linked(self) -> bool:
+        """Whether they lie on a graph, or on an interval that its sources make into one."""
+        return bool(self.graph) or self.widths is not None
 
     @cached_property
     def quantities(self) -> list[str]:
@@ -158,7 +165,6 @@ class Observations:
 
     def digest(self) -> str:
         hashes = pd.util.hash_pandas_object(self.rows[sorted(self.rows)], index=False).to_numpy()
-        beside = "" if self.sources is None else pd.util.hash_pandas_object(self.sources, index=False).sum()
-        return hashlib.sha256(hashes.tobytes() + f"{sorted(self.rows)}{self.graph or ''}{beside}".encode()).hexdigest()[
-            :16
-        ]
+        sources = "" if self.sources is None else pd.util.hash_pandas_object(self.sources, index=False).sum()
+        beside = f"{sorted(self.rows)}{self.graph or ''}{sources}{'' if self.widths is None else self.widths.to_dict()}"
+        return hashlib.sha256(hashes.tobytes() + beside.encode()).hexdigest()[:16]

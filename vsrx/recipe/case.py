@@ -97,8 +97,10 @@ def read(recipe: Recipe, sources: Sequence[Source], simulation: Simulation | Non
 def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None = None) -> Case:
     simulation = None if sources else simulation_of(recipe)
     observations = read(recipe, sources, simulation)
+    if observations.linked and recipe.estimator["name"] == "auto":
+        recipe = load_recipe(recipe, recipe.on_graph)
     if observations.graph:
-        recipe = _on_graph(recipe)
+        _check_for_graph(recipe)
     domain, known = domain_of(recipe.domain, observations), None
     truth = recipe.truth if truth is None else truth
     if truth is not None:
@@ -108,12 +110,10 @@ def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None
     return Case(recipe, observations, domain, known)
 
 
-def _on_graph(recipe: Recipe) -> Recipe:
-    recipe = load_recipe(recipe, recipe.on_graph) if recipe.estimator["name"] == "auto" else recipe
+def _check_for_graph(recipe: Recipe) -> None:
     if not recipe.build_estimator().on_graphs or recipe.boundaries.stated():
         what = "stated boundaries" if recipe.boundaries.stated() else f"the estimator {recipe.estimator['name']!r}"
         raise InputError(f"a network of links cannot have {what}")
-    return recipe
 
 
 def calibrated(recipe: Recipe, observations: Observations) -> Recipe:

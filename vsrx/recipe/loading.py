@@ -83,6 +83,8 @@ def merged(source: RecipeLike, changes: Changes, own_data: bool) -> dict[str, An
             if isinstance(holder := raw.get(table) if table else raw, dict):
                 holder.pop(key, None)
     for key, value in pairs(changes):
+        if isinstance(raw.get("on_graph"), dict):  # a user's own change has the last word
+            raw["on_graph"].pop(key, None)
         for part in reversed(key.split(".")):
             value = {part: value}
         raw = _merge(raw, _normalised(value, Path()))

@@ -69,7 +69,7 @@ class Recipe(Training):
     truth: str | None = None
     """A file to score against; it never reaches training."""
     on_graph: dict[str, Any] = {}
-    """Changes by dotted key, which are made if the data have a network of links and the estimator is `auto`."""
+    """Changes by dotted key, which are made if the data make a network of links and the estimator is `auto`."""
     domain: Extent = Field(default_factory=Extent)
     boundaries: Boundaries = Field(default_factory=Boundaries)
     data: Data = Field(default_factory=Data)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy import ndimage
 from scipy.interpolate import make_interp_spline
@@ -11,9 +10,8 @@ from scipy.interpolate import make_interp_spline
 import vsrx
 from vsrx_traffic.network.descent import Fits
 from vsrx_traffic.network.setting import Setting
+from vsrx_traffic.network.sites import gaps_of
 
-TEMPERATURE = 0.05  # of the least cost: a fit that much worse counts 1/e as much
-BORNE_OUT = 1.5, 4.0  # errors in the vehicles between stations, over those allowed, at which trust is whole and gone
 NEAR = 200.0  # metres over which what the law leaves of a station's speed fades
 # What no fit shows, as standard deviations: of a cell's speed, as a share of free flow's, in free flow and in a queue;
 # and of a count, over its square root.
@@ -21,21 +19,13 @@ SCATTER, IN_QUEUE, POISSON = 0.024, 0.09, 1.0
 HELD, QUEUED, BRIEFEST = 0.45, 30.0, 150.0  # an incident's least hold, the vehicles that it stores, and its seconds
 
 
-def weights_of(fits: Fits) -> np.ndarray:
-    return np.asarray((-(fits.cost / fits.cost.min() - 1) / TEMPERATURE).softmax(0).double())
-
-
-def trust_in(fits: Fits) -> float:
-    return float(np.interp(weights_of(fits) @ fits.unexplained.numpy(), BORNE_OUT, [1, 0]))
-
-
-def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Estimate | None) -> vsrx.Gridded:
+def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Estimate | None) -> vsrx.Estimate:
     """The fits' weighted mean. It gives way to another estimate as far as the law fails."""
     mesh, graph, domain = setting.mesh, setting.graph, problem.domain
     x = np.union1d(mesh.centres[mesh.inner], np.append(graph.offsets, graph.offsets + graph.lengths))
     t, cells = np.linspace(*domain.t, 2 * setting.frames + 1), mesh.cell_of(x)
     density, flow = (values.numpy()[..., cells] for values in (fits.density, fits.flow))
-    free, weights = setting.free[mesh.link[cells]], weights_of(fits)
+    free, weights = setting.free[mesh.link[cells]], fits.weights
     speed = np.minimum((flow + 1e-4 * free) / (density + 1e-4), 1.15 * free)
     middles, found = setting.start + setting.frame * (np.arange(setting.frames) + 0.5), {}
     for name, values in {"density": density, "speed": speed, "flow": flow}.items():
@@ -44,7 +34,7 @@ def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Es
         found[name], found[f"{name} spread"] = moments(t.clip(*middles[[0, -1]])).swapaxes(0, 1)
     _meet_the_stations(found, setting, t, x)
     if other:
-        given, law = other(np.stack(np.broadcast_arrays(x, t[:, None]), -1).reshape(-1, 2)), trust_in(fits)
+        given, law = other(np.stack(np.broadcast_arrays(x, t[:, None]), -1).reshape(-1, 2)), fits.trust
         for name in ("density", "speed", "flow"):
             theirs, spread = (given[key].reshape(len(t), -1) for key in (name, f"{name} spread"))
             apart = law * (found[name] - theirs) ** 2 + spread**2
@@ -59,7 +49,7 @@ def estimate(problem: vsrx.Problem, setting: Setting, fits: Fits, other: vsrx.Es
     found |= {f"{name} spread": np.sqrt(found[f"{name} spread"] + own**2) for name, own in noise.items()}
     values = torch.tensor(np.stack([*found.values()]))
     result = vsrx.Gridded(problem.flux, domain, list(found), values, (setting.frame, mesh.size), x.tolist())
-    result.banded, result.events = True, incidents(setting, fits) if trust_in(fits) > 0.5 else []
+    result.banded, result.events = True, incidents(setting, fits) if fits.trust > 0.5 else []
     return result
 
 
@@ -77,22 +67,19 @@ def _meet_the_stations(found: dict[str, np.ndarray], setting: Setting, t: np.nda
 
 
 def incidents(setting: Setting, fits: Fits) -> list[dict[str, Any]]:
-    """In each gap between stations, the times at which most fits hold up a queue, at whichever of its sites."""
-    mesh, weights, found = setting.mesh, weights_of(fits), []
-    sites, stations = setting.sites().query("~usual"), np.unique(setting.rows.query("sensor != ''")["x"])
-    stored = (fits.density.numpy() - fits.flow.numpy() / setting.free[mesh.link]) * np.where(
-        mesh.inner, mesh.widths[:, 0], 0
-    )
-    gaps = pd.DataFrame(
-        [_gap(setting, stations, mesh.centres[first - 1]) for first in sites["first"]], sites.index, ["from", "to"]
-    )
-    for (before, after), own in sites.groupby([gaps["from"], gaps["to"]], dropna=False):
-        cells = np.concatenate([np.arange(site.first, site.last + 1) for site in own.itertuples()]) - 1
-        held = fits.held.numpy()[..., cells]
-        share = weights @ (held.max(-1) > HELD)
-        near = np.isin(mesh.link, own["link"]) | np.isin(
-            setting.graph.nodes[1, mesh.link], setting.graph.nodes[0, own["link"]]
-        )
+    """In each gap between stations, the times at which most fits hold up a queue."""
+    mesh, weights, found = setting.mesh, fits.weights, []
+    stations = np.unique(setting.rows.query("sensor != ''")["x"])
+    lengths = np.where(mesh.inner, mesh.widths[:, 0], 0)
+    stored = (fits.density.numpy() - fits.flow.numpy() / setting.free[mesh.link]) * lengths
+    for cells, _, next_station in gaps_of(setting):
+        held, links = fits.held.numpy()[..., cells], mesh.link[cells]
+        before, after = _gap(setting, stations, mesh.centres[cells[0]])
+        flowing = (
+            setting.slow(next_station)[: setting.frames] < 0.5 if next_station else True
+        )  # or the cause lies beyond
+        share = weights @ (held.max(-1) > HELD) * flowing
+        near = np.isin(mesh.link, links) | np.isin(setting.graph.nodes[1, mesh.link], setting.graph.nodes[0, links])
         queue = weights @ stored[..., near].sum(-1)
         labels = ndimage.label(ndimage.binary_closing(np.pad(share > 1 / 3, 2), np.ones(3))[2:-2])[0]
         for (frames,) in ndimage.find_objects(labels):

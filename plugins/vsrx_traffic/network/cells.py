@@ -24,12 +24,14 @@ class Links(vsrx.Flux):
         """At capacity the speed is `bend` below free. Demand and supply blend within a flow of `softness`."""
         wave = critical * (free - bend) / (jam - critical)
         numbers = {"free": free, "slope": -bend / critical, "critical": critical, "wave": wave, "most": wave * jam}
-        return cls().with_values(numbers | {"softness": softness, "sent": None})
+        return cls().with_values(numbers | {"softness": softness, "sent": None, "room": None})
 
-    def sending(self, share: Tensor) -> Self:
-        """With only a share of each face's demand, as an incident leaves. Unlike a lower capacity, that has a gradient
-        before it binds."""
-        return self.with_values({"sent": share})
+    def sending(self, share: Tensor, room: Tensor | None = None) -> Self:
+        """With only a share of each face's demand, as an incident leaves, and of its supply, as weaving does.
+
+        Unlike the second, the first has a gradient before it binds.
+        """
+        return self.with_values({"sent": share, "room": room})
 
     def numerical_flux(self, left: Tensor, right: Tensor, point: Tensor) -> Tensor:
         own = vars(self)
@@ -37,6 +39,7 @@ class Links(vsrx.Flux):
         demand = light * own["free"].addcmul(own["slope"], light)
         demand = demand if own["sent"] is None else demand * own["sent"]
         supply = own["most"].addcmul(own["wave"], right.maximum(own["critical"]), value=-1)
+        supply = supply if own["room"] is None else supply * own["room"]
         if own["softness"] is None:
             return demand.minimum(supply)
         return (demand + supply - (demand - supply).hypot(own["softness"])).relu() / 2

@@ -31,28 +31,35 @@ class NetworkVariational(vsrx.Estimator):
         import numpy as np
 
         from vsrx_traffic.network import analysis
+        from vsrx_traffic.network.corridor import Corridor
         from vsrx_traffic.network.descent import descend
         from vsrx_traffic.network.setting import Setting
 
-        if not problem.domain.graph:
-            raise vsrx.InputError("network-4d-var needs a network. Give a table of links with the readings.")
-        if problem.observations.rows.query("sensor != ''").reindex(columns=["speed", "flow"]).isna().all().any():
+        observations = problem.observations
+        if not observations.linked:
+            raise vsrx.InputError(
+                "network-4d-var needs a network. Give a table of links with the readings, or stations with their types "
+                "and lanes, whose counts balance."
+            )
+        if observations.rows.query("sensor != ''").reindex(columns=["speed", "flow"]).isna().all().any():
             estimate = Kriging().fit_in(workspace, problem)
             estimate.notes.append("The field is kriging's along each route, since the law needs counts and speeds.")
             return estimate
-        setting = Setting(problem)
+        corridor = None if observations.graph else Corridor(problem)
+        network = corridor.problem if corridor else problem
+        setting = Setting(network)
         starts = int(np.clip(EFFORT // setting.updates, *STARTS)) if self.starts == "auto" else self.starts
         fits = descend(setting, starts, self.iterations, self.seed, lambda share: workspace.watch({"progress": share}))
-        trust = analysis.trust_in(fits)
-        other = Kriging().fit_in(workspace, problem) if trust < 1 else None
-        estimate = analysis.estimate(problem, setting, fits, other)
-        if trust < 1:
+        other = Kriging().fit_in(workspace, problem) if fits.trust < 1 else None
+        estimate = analysis.estimate(network, setting, fits, corridor.from_road(other) if corridor and other else other)
+        estimate = corridor.to_road(estimate) if corridor else estimate
+        if other:
             estimate.notes.append(
                 "The counts do not wholly bear out the law, so kriging makes up some or all of the field."
             )
+        names = setting.rows.groupby("x")["sensor"].first()
         for x, bias in setting.biases[setting.biases != 1].items():
-            place = problem.observations.frame.spell("x", x)
-            estimate.notes.append(f"The station at {place} counts about {bias:.1f} times what the others imply.")
+            estimate.notes.append(f"The station {names[x]} counts about {bias:.1f} times what the others imply.")
         return estimate
 
     def smooths(self) -> bool:

@@ -13,8 +13,8 @@ COLUMNS = dict.fromkeys(["x", "from", "to", "start", "end", "passed", "vehicles"
 
 def incidents_of(run: vsrx.Run) -> pd.DataFrame:
     """Each member of each window records its own. Those in one gap that overlap in time are one."""
-    events = run.events.reindex(columns=["event", "window", "member", *COLUMNS]) if run.domain.graph else None
-    if events is None or not len(rows := events[events["event"] == "incident"].sort_values(["from", "to", "start"])):
+    events = run.events.reindex(columns=["event", "window", "member", *COLUMNS])
+    if not len(rows := events[events["event"] == "incident"].sort_values(["from", "to", "start"])):
         return pd.DataFrame(columns=[*COLUMNS]).astype(COLUMNS)
     reached = rows.groupby(["from", "to"], dropna=False)["end"].transform(lambda ends: ends.cummax().shift())
     found: list[dict[str, Any]] = []

@@ -29,6 +29,7 @@ class Misfit:
         self.ends = torch.tensor(np.array(ends)).clamp(0, setting.frames).float()
         read = rows[["flow", "speed", "duration"]]
         self.flow, self.speed, self.duration = torch.tensor(read.to_numpy(float).T).float()
+        self.free = torch.tensor(setting.free[rows["link"]]).float()
         self.counted = self.flow.isfinite() & torch.tensor((rows["sensor"] != "").to_numpy())
         last = (self.ends[1].round().long() - 1).clamp(0, setting.frames - 1)
         self.frames, self.slot = setting.frames, last * (int(self.sensor[-1]) + 1) + self.sensor
@@ -44,7 +45,7 @@ class Misfit:
         by_frame = extra.new_zeros(len(q), self.frames * len(self.regions)).index_add(1, self.slot, extra)
         stored = by_frame.unflatten(1, (self.frames, -1)).cumsum(1)[:, self.closing] @ self.regions
         stored = (stored - stored.mean(1, True)) / (STORED * self.minutes)
-        too_fast = (q / (k + 1e-5) - self.speed.nan_to_num()) * self.speed.isfinite() / SPEED
+        too_fast = ((q + 1e-4 * self.free) / (k + 1e-4) - self.speed.nan_to_num()) * self.speed.isfinite() / SPEED
         errors = torch.cat([extra / (COUNT * (self.duration / 60).sqrt()), stored.flatten(1), too_fast], 1)
         cost = torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), "none").sum(1)
         return Found(cost, stored.abs().mean((1, 2)))

@@ -1,7 +1,6 @@
 """A network's problem on cells and frames of time, with what its readings say before any fit. All is in SI units."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,8 @@ MANY_CELLS = 500  # past which a network has the longer ones whatever its frames
 SLAB = 300.0  # seconds that are solved in a row. Slabs are solved side by side
 HEADROOM = 1.15  # of the fastest link's usual speed, for which the time step allows
 UNBIASED, STORABLE = 0.03, 150  # a share of a station's count, and vehicles in a queue, that explain an imbalance
-QUEUE = 0.6  # of the free speed
+QUEUE, CRAWL = 0.6, 0.2  # of the free speed. If none passes after a vehicle that crawled, traffic is standing
+WAITING = 0.15  # veh/s in a lane by which demand is first taken to exceed the count in a queue
 
 
 class Setting:
@@ -35,6 +35,7 @@ class Setting:
         self.frame = domain.duration / self.frames
         self.in_slab = max(1, round(SLAB / self.frame))
         self.slabs = math.ceil(self.frames / self.in_slab)
+        self.times = self.start + self.frame * (np.arange(self.slabs * self.in_slab) + 0.5)  # the frames' middles
 
         rows = observations.rows.reindex(columns=["t", "x", "duration", "sensor", "speed", "flow"])
         rows = rows.assign(link=graph.link_of(rows["x"].to_numpy()), cell=self.mesh.cell_of(rows["x"].to_numpy()))
@@ -43,11 +44,14 @@ class Setting:
         )
         self.rows = rows
         self.free = self._free_speeds()
+        last = rows.groupby("sensor")["speed"].ffill()
+        rows["speed"] = rows["speed"].mask((rows["flow"] == 0) & (last < CRAWL * self.free[rows["link"]]), 0)
         self.steps = math.ceil(self.frame * HEADROOM * self.free.max() / self.mesh.size)  # in a frame
         self.levels = station_levels(observations)
         self.usual = self._usual_flows()
         self.biases = self._biases()
         rows["flow"] /= rows["x"].map(self.biases)
+        self.stations = dict(iter(rows.query("sensor != ''").sort_values("t").groupby("cell")))  # readings by cell
 
     @property
     def updates(self) -> int:
@@ -82,69 +86,29 @@ class Setting:
         allowed = UNBIASED + STORABLE / (self.levels * self.frames * self.frame)
         return np.exp(off * (2 * off.abs() / allowed - 2).clip(0, 1))
 
+    def slow(self, cell: int) -> np.ndarray:
+        """(frames,): how far a station is in a queue, from 0 to 1."""
+        own = self.stations[cell]
+        queued = own["speed"] < QUEUE * self.free[self.mesh.link[cell]]
+        return np.interp(self.times, own["t"], queued.rolling(3, 1, center=True).mean())
+
     def demands(self) -> Tensor:
-        """(frames, entries): each entry's first station, or else its usual flow as the others rise and fall."""
-        t = self.start + self.frame * (np.arange(self.slabs * self.in_slab) + 0.5)
+        """(frames, entries): each entry's first station, or else its usual flow as the others rise and fall.
+
+        A station in a queue counts what gets through, and more than that is waiting.
+        """
         counted, found = self.rows.dropna(subset="flow"), []
         relative = (
             counted["flow"].groupby(counted["t"]).sum()
             / pd.Series(self.usual[counted["link"]], counted.index).groupby(counted["t"]).sum()
         )
+        trend = np.interp(self.times, relative.index, relative.rolling(9, 1, center=True).mean())
         for link in self.graph.entries:
-            own = counted[counted["link"] == link]
+            own = counted[(counted["link"] == link) & (counted["sensor"] != "")]
             if len(own := own[own["x"] == own["x"].min()]):
                 lead = (own["x"].iloc[0] - self.graph.offsets[link]) / self.free[link]
-                found.append(np.interp(t + lead, own["t"], own["flow"]))
+                waiting = WAITING * self.lanes[link] * self.slow(own["cell"].iloc[0])
+                found.append(np.interp(self.times + lead, own["t"], own["flow"]) + waiting)
             else:
-                found.append(
-                    self.usual[link] * np.interp(t, relative.index, relative.rolling(9, 1, center=True).mean())
-                )
-        return torch.tensor(np.reshape(found, (-1, len(t))).T).float()
-
-    def sites(self) -> pd.DataFrame:
-        """Where traffic may be held up, each as the `first` and `last` face that it may be at.
-
-        There is one in each gap between stations and nodes, for an incident, and one at the end of an exit or an
-        on-ramp whose last station sees a queue. A `usual` one lies before each lane drop.
-        """
-        mesh, graph, found = self.mesh, self.graph, []
-        starts, ends = mesh.ends.view(2, -1).tolist()
-        stations = np.unique(self.rows.query("sensor != ''")["cell"])
-        arriving, leaving = (np.bincount(nodes, self.lanes, mesh.node_count) for nodes in graph.nodes[::-1])
-        for link, (first, last) in enumerate(zip(starts, ends, strict=True)):
-            cuts = [first, *stations[(stations >= first) & (stations < last)], last]
-            found += [(link, a + 2, b - 1, False) for a, b in pairwise(cuts) if b > a + 2]
-            node = graph.nodes[1, link]
-            yields = 2 * self.lanes[link] < arriving[node]
-            if 0 < leaving[node] < self.lanes[link] == arriving[node]:
-                found.append((link, max(last - 1, min(cuts[-2] + 1, last)), last, True))
-            elif (yields or not leaving[node]) and (
-                self.rows["speed"][self.rows["cell"] == cuts[-2]] < QUEUE * self.free[link]
-            ).any():
-                found.append((link, last, last, False))
-        return pd.DataFrame(found, columns=["link", "first", "last", "usual"])
-
-    def queued(self, sites: pd.DataFrame, capacity: float) -> np.ndarray:
-        """(sites, frames): how far each must hold traffic up to explain a queue at the station before it, unless the
-        station after it is in the queue too. No gradient shows that until the queue has got there."""
-        t = self.start + self.frame * (np.arange(self.slabs * self.in_slab) + 0.5)
-        stations, found = (
-            dict(iter(self.rows.query("sensor != ''").dropna().groupby("cell"))),
-            np.zeros((len(sites), len(t))),
-        )
-
-        def slow(cell: int) -> np.ndarray:
-            own = stations[cell]
-            return np.interp(
-                t, own["t"], (own["speed"] < QUEUE * self.free[own["link"]]).rolling(3, 1, center=True).mean()
-            )
-
-        for k, site in enumerate(sites.itertuples()):
-            own = [cell for cell in stations if self.mesh.link[cell] == site.link]
-            if before := [cell for cell in own if cell < site.first]:
-                flow = np.interp(
-                    t, stations[before[-1]]["t"], stations[before[-1]]["flow"].rolling(5, 1, center=True).mean()
-                )
-                found[k] = slow(before[-1]) * np.log(capacity * self.lanes[site.link] / (flow + 0.05)).clip(0)
-                found[k] *= 1 - slow(own[len(before)]) if own[len(before) :] else 1
-        return found
+                found.append(self.usual[link] * trend)
+        return torch.tensor(np.reshape(found, (-1, len(self.times))).T).float()
