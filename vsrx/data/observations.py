@@ -98,6 +98,7 @@ class Observations:
     # What enters from the side of an interval: `t`, `x`, `sensor`, its `sign`, and its `rate`, which is NaN if unread.
     sources: pd.DataFrame | None = None
     widths: pd.Series | None = None  # of the interval by x, if the sources account for all that enters and leaves it
+    share: float = 1.0  # of the whole record's readings, if these are a window of it
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -148,7 +149,8 @@ class Observations:
         sources = (
             None if self.sources is None else self.sources[~((self.sources["t"] < start) | (self.sources["t"] > end))]
         )
-        return replace(self, rows=self.rows.iloc[within].reset_index(drop=True), account=Account(), sources=sources)
+        rows = self.rows.iloc[within].reset_index(drop=True)
+        return replace(self, rows=rows, account=Account(), sources=sources, share=self.share * len(rows) / len(self))
 
     def to_frame(self) -> pd.DataFrame:
         """As a plain sensor table in the user's units, which reads back the same."""

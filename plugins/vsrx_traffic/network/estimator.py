@@ -9,17 +9,17 @@ from pydantic import PositiveInt
 import vsrx
 from vsrx_traffic.estimators import Kriging
 
-EFFORT = 4_500_000  # cell updates in one solve of all the starts together
-STARTS = 1, 24
+EFFORT = 3_000_000  # cell updates in one solve of all the starts over the whole record, unless one start takes more
+STARTS, ITERATIONS = (1, 16), (200, 400)
 
 
 class NetworkVariational(vsrx.Estimator):
     """4D-Var with a cell-transmission model on a network. It learns demands, turning shares, diagrams and incidents."""
 
     starts: PositiveInt | Literal["auto"] = "auto"
-    """Fits that are averaged, each with its incidents at other places. By default 1 to 24, by the problem's size."""
-    iterations: PositiveInt = 400
-    """Of Adam."""
+    """Fits that are averaged, each with its incidents at other places. By default 1 to 16, by the record's size."""
+    iterations: PositiveInt | Literal["auto"] = "auto"
+    """Of Adam. By default 400, or as few as 200 on a large record."""
     seed: int = 0
 
     def fit(self, problem: vsrx.Problem) -> vsrx.Estimate:
@@ -48,8 +48,12 @@ class NetworkVariational(vsrx.Estimator):
         corridor = None if observations.graph else Corridor(problem)
         network = corridor.problem if corridor else problem
         setting = Setting(network)
-        starts = int(np.clip(EFFORT // setting.updates, *STARTS)) if self.starts == "auto" else self.starts
-        fits = descend(setting, starts, self.iterations, self.seed, lambda share: workspace.watch({"progress": share}))
+        affordable = EFFORT * observations.share / setting.updates
+        starts = int(np.clip(affordable, *STARTS)) if self.starts == "auto" else self.starts
+        iterations = (
+            int(np.clip(affordable * ITERATIONS[1], *ITERATIONS)) if self.iterations == "auto" else self.iterations
+        )
+        fits = descend(setting, starts, iterations, self.seed, lambda share: workspace.watch({"progress": share}))
         other = Kriging().fit_in(workspace, problem) if fits.trust < 1 else None
         estimate = analysis.estimate(network, setting, fits, corridor.from_road(other) if corridor and other else other)
         estimate = corridor.to_road(estimate) if corridor else estimate
