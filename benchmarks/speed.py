@@ -1,6 +1,6 @@
 """Time vsrx beside its peers, in one run on a quiet machine. Needs the `bench` extra.
 
-python benchmarks/speed.py [steps] [soap] [commands] [sizes] [workers]
+python benchmarks/speed.py [steps] [soap] [devices] [commands] [sizes] [workers]
 """
 
 import os
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,11 @@ import peers
 import torch
 
 import vsrx
+from vsrx.base.process import own_environment
 from vsrx.estimators.pinn.loop import Loop
 from vsrx.estimators.pinn.soap import BatchedSoap
 from vsrx.problem.workspace import Workspace
+from vsrx.runs.processes import ONE_THREAD
 
 SCRATCH: Path
 
@@ -71,9 +74,9 @@ def steps() -> None:
         first: list[float] = []
         warming = timed(lambda step=step, first=first: first.append(float(step())))
         print(f"  {name:34} first loss {first[0]:.6f}, after {warming:.1f} s")
-    times = race(steppers, 10 if task.device.type == "cpu" else 200)
+    times = race(steppers, 10 if task.device.type == "cpu" else 100)
     for name, ms in times.items():
-        print(f"  {name:34} {ms:7.1f} ms  {ms / times['vsrx']:5.2f} x vsrx")
+        print(f"  {name:34} {ms:7.2f} ms  {ms / times['vsrx']:5.2f} x vsrx")
 
 
 def soap() -> None:
@@ -102,6 +105,38 @@ def command(*arguments: object) -> tuple[float, float]:
         [sys.executable, "-c", report + str(code), *map(str, arguments)], capture_output=True, text=True, check=True
     )
     return time.perf_counter() - start, int(done.stdout.split()[-1]) / 1024
+
+
+def devices() -> None:
+    """Whole runs on the GPU, one at a time, while each also runs on the CPU: seconds, those in training, and L2."""
+    if not torch.cuda.is_available():
+        return
+    one, inside = ["members=1"], ["members=1", "scenario.sensors.initial=0"]
+    grid = ["scenario.sensors.ends=false", "scenario.sensors.detectors=99", "scenario.sensors.times=100"]
+    sparse = ["scenario.sensors.detectors=9", "scenario.sensors.noise=0.02"]
+    work = {
+        "lwr": ("lwr", []),
+        "lwr, strong residual": ("lwr", [*one, "residual.name=strong", "train.steps=3200"]),
+        "lwr, a dense grid": ("lwr", [*inside, *grid, "train.steps=1000"]),
+        "lwr, rehearsal": ("lwr", [*inside, *sparse]),
+        "lwr, 4D-Var": ("lwr", [*inside, *sparse, "estimator=4d-var"]),
+        "road": ("road", []),
+    }
+
+    def train(name: str, device: str) -> None:
+        (recipe, changes), out = work[name], SCRATCH / f"{name} on {device}"
+        options = [part for change in (*changes, f"train.device={device}") for part in ("--set", change)]
+        seconds, _ = command("train", recipe, "--out", out, *options)
+        metrics = vsrx.Run(out).metrics
+        error = 100 * next(iter(metrics["truth"].values()))["rel_l2"]
+        print(f"  {name:24} {device:4} {seconds:6.1f} s {metrics['training_seconds']:6.1f} s {error:6.2f}", flush=True)
+
+    with own_environment(), ThreadPoolExecutor(len(work)) as pool:
+        os.environ.update(ONE_THREAD, LOKY_MAX_CPU_COUNT="2")
+        on_cpu = pool.map(partial(train, device="cpu"), work)
+        for name in work:
+            train(name, "cuda")
+        list(on_cpu)
 
 
 def commands() -> None:
@@ -196,9 +231,10 @@ def workers() -> None:
 
 
 if __name__ == "__main__":
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU's memory
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     print(f"{os.cpu_count()} cores, torch {torch.__version__}, {gpu}")
-    parts = {part.__name__: part for part in (steps, soap, commands, sizes, workers)}
+    parts = {part.__name__: part for part in (steps, soap, devices, commands, sizes, workers)}
     with tempfile.TemporaryDirectory() as scratch:
         SCRATCH = Path(scratch)
         for chosen in sys.argv[1:] or parts:

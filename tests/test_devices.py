@@ -1,4 +1,4 @@
-"""What a GPU needs of a step, checked without one."""
+"""What a GPU needs of a step, checked without one where that can be done."""
 
 import pytest
 import torch
@@ -16,6 +16,8 @@ SMALL = {
     "scenario": {"cells": 40, "grid": [5, 5], "sensors": {"times": 60}},
 }
 RESIDUALS = [{"name": "strong"}, {"name": "scheme", "cells": 32}]
+
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def started(folder, name, residual, **changes):
@@ -57,10 +59,39 @@ def test_a_step_never_waits_and_makes_its_tensors_on_the_training_device(tmp_pat
     assert loop.fit.last.loss.isfinite()
 
 
+@gpu
+@pytest.mark.parametrize("residual", RESIDUALS, ids=lambda table: table["name"])
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_law_s_step_replays_on_a_gpu_as_it_runs_plainly(tmp_path, name, residual):
+    gradients = []
+    for on in (False, True):  # at so low a rate both keep the same weights, and so draw the same anchors
+        changes = {"train.device": "cuda", "train.compile": on, "optimiser": {"name": "adam", "rate": 1e-12}}
+        loop = started(tmp_path / str(on), name, residual, **changes, **{"curricula.rar": False})
+        for _ in range(6):  # through a resampling
+            loop.advance()
+        gradients.append(torch.cat([grad.flatten() for grad in loop.descent.grads]))
+    replays = [loop.step.replays["gradient"], *([loop.loss.operator.replay] if residual["name"] == "scheme" else [])]
+    assert loop.fit.network.fused and all(replay.graph and not replay.refused for replay in replays)
+    assert (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()
+
+
+@gpu
+@pytest.mark.parametrize("estimator", ["pinn", "rehearsal"])
+def test_sparse_readings_give_on_a_gpu_about_what_they_give_on_a_cpu(estimator):
+    sparse = {"scenario.sensors": {"initial": 0, "detectors": 9}, "scenario.grid": [20, 20], "validation.peer": False}
+    changes = sparse | {"estimator": estimator, "members": 1, "train.steps": 4, "train.resample_every": 2}
+    errors = []
+    for device in ("cpu", "cuda"):
+        run = vsrx.train("lwr", out=device, set=changes | {"train.device": device, "train.compile": device == "cuda"})
+        errors.append(run.metrics["truth"]["density"]["rel_l2"])
+    assert errors[1] == pytest.approx(errors[0], rel=0.02)
+
+
 @pytest.mark.parametrize("name", ["fluxes/dam-break", "fluxes/viscous-burgers", "fluxes/triangular"])
 def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_path, name, monkeypatch):
     torch.compiler.reset()
-    loop = started(tmp_path, name, {"name": "scheme", "cells": 128}, **{"train.steps": 12, "train.redraw": False})
+    changes = {"train.steps": 12, "train.redraw": False, "train.device": "cpu"}
+    loop = started(tmp_path, name, {"name": "scheme", "cells": 128}, **changes)
     operator = loop.loss.operator
     loop.refresh()
     expected = operator.state["snapshots"]

@@ -87,7 +87,9 @@ class Causality(vsrx.Curriculum):
     def _watch_gate(self, fit: vsrx.Fit) -> None:
         omega = self.gate(fit.gradient_norms(), fit.stacks)
         fit.log("causality/omega", omega)
-        self.state["open_for"] = self.state["open_for"] + self.every if omega >= self.threshold else 0
+        # It counts no further than matters, since a GPU records its step again when a number in the state changes.
+        open_for = min(self.state["open_for"] + self.every, self.patience)
+        self.state["open_for"] = open_for if omega >= self.threshold else 0
         stay = fit.progress - self.state["since"]
         passed = self.state["open_for"] >= self.patience and stay >= self.shortest
         if fit.active == fit.stacks:

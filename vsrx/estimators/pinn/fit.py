@@ -68,14 +68,7 @@ class Fit:
 
     def gradient_norms(self) -> Tensor:
         """Eq. 7 on the latest batch: for each active stack, its physics loss's gradient in its own block."""
-        blocks = [list(self.network.block(i).parameters()) for i in range(self.active)]
-        sums = [[torch.zeros_like(p) for p in block] for block in blocks]
-        rows, loss = self._step.rows(self.anchors), self._step.loss
-        for part, share in self._step.chunks(self.last.batch.index.clamp(max=len(rows) - 1)):
-            losses, _ = loss.stack_physics(loss.law(), rows[part], part, share)
-            for own, block, total in zip(losses, blocks, sums, strict=True):
-                torch._foreach_add_(total, torch.autograd.grad(own, block, retain_graph=True, materialize_grads=True))
-        return torch.stack([torch.nn.utils.get_total_norm(total) for total in sums])
+        return self._step.gradient_norms(self.anchors, self.last.batch.index)
 
     def unlock(self, reason: str = "") -> None:
         """Activate the next stack, if there is one. Its optimiser's state starts now."""

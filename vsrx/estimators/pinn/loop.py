@@ -85,6 +85,8 @@ class Loop:
         self.hook.on_epoch(fit=fit)
         if fit.vetoed:
             fit.stopping, fit.vetoed = None, False
+        if fit.step % self.record_every == 0:
+            self.history.check()  # which waits for a GPU, and that wait is part of the time spent
         fit.seconds += time.monotonic() - started
 
         if fit.step % self.record_every == 0 or fit.progress >= 1 or fit.stopping:

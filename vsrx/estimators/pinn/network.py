@@ -1,7 +1,9 @@
 """The vanishing stacked residual network (eq. 4)."""
 
 import math
+from functools import cache
 from itertools import pairwise
+from subprocess import CalledProcessError
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +19,21 @@ from vsrx.geometry.domain import Domain
 # rate, and a small one on the output damps the optimiser's noise.
 RIDGE_GAIN, HIDDEN_GAIN, BASE_GAIN = 3.0, 2.0, 0.3
 FEEDBACK_GAIN = 2.0  # brings a state of unit range to the range of the coordinates
+WIDEST_FUSED = 64  # a wider layer's gradient does not fit a kernel's registers
+
+
+@cache
+def _kernels_run(device: torch.device) -> bool:
+    """They need Triton, a C compiler, and tensor cores that take float32."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    try:
+        from triton.runtime import driver
+
+        driver.active.get_current_target()
+    except (ImportError, RuntimeError, CalledProcessError):
+        return False
+    return True
 
 
 class Block(nn.Module):
@@ -35,6 +52,15 @@ class Block(nn.Module):
         matrices = [gain * layer for gain, layer in zip(gains, self.layers.parameters(), strict=True)]
         return [matrix.split([matrix.shape[1] - 1, 1], 1) for matrix in matrices]
 
+    def fused(self, jet: Tensor) -> Tensor:
+        """The output's jet from the input's, both (length, N, features), through the GPU's kernels."""
+        from vsrx.estimators.pinn.kernels import Perceptron
+
+        first, hidden, last = self.gains
+        gains = [first, *[hidden] * (len(self.layers) - 2), last if self.alpha is None else 1.0]
+        out: Tensor = Perceptron.apply(jet, gains, *self.layers.parameters())
+        return out if self.alpha is None else self.alpha.abs() * out
+
 
 class StackedNetwork(nn.Module):
     """u_0 = N_0(x, t) and u_i = u_(i-1) + |alpha_i| N_i(x, t, u_(i-1)).
@@ -44,6 +70,7 @@ class StackedNetwork(nn.Module):
     """
 
     regularizer = None
+    fused = False  # whether `jets` and `stacks` use the GPU's kernels, which can be differentiated only once
     centre: Tensor
     scale: Tensor
     guide_grid: Tensor | None
@@ -76,7 +103,12 @@ class StackedNetwork(nn.Module):
         return block
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.state(self.stacks(self.domain.to_unit(points))[-1])
+        return self.state(self._plain_jets(self.domain.to_unit(points), [1] * self.active)[-1][0])
+
+    def fuse(self) -> None:
+        """Use the GPU's kernels from now on, if they serve this network on its device."""
+        narrow = all(len(layer) <= WIDEST_FUSED for layer in self.parameters() if layer.ndim)
+        self.fused = narrow and self.scale.dtype == torch.float32 and _kernels_run(self.scale.device)
 
     def state(self, scaled: Tensor) -> Tensor:
         return self.centre + self.scale * scaled
@@ -94,6 +126,22 @@ class StackedNetwork(nn.Module):
 
     def jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
         """For each of the first stacks, the first `lengths[i]` of (u, u_x, u_t, u_xx). Lengths may not rise."""
+        return (self._fused_jets if self.fused else self._plain_jets)(points, lengths)
+
+    def _fused_jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
+        features = torch.stack([*self._features(points, lengths[0])])
+        u = None if self.guide_grid is None else torch.stack([*self.guided(points, lengths[0])])
+        jets: list[Jet] = []
+        for index, length in enumerate(lengths):
+            if u is None:
+                u = self.block(index).fused(features)
+            else:
+                u = u[:length] if length < len(u) else u
+                u = u + self.block(index).fused(torch.cat([features[:length], self.feedback * u], -1))
+            jets.append(u.unbind())
+        return jets
+
+    def _plain_jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
         features = [grouped(f) for f in self._features(points, lengths[0])]
         u = None if self.guide_grid is None else [grouped(g) for g in self.guided(points, lengths[0])]
         jets: list[Jet] = []

@@ -13,6 +13,8 @@ from vsrx.estimators.pinn.settings import AUTO_STEPS
 from vsrx.laws.flux import Flux
 from vsrx.problem.problem import Problem
 
+GPU_CHUNK = 65_536  # points in one pass of the network
+
 
 @dataclass(frozen=True)
 class Law:
@@ -56,7 +58,7 @@ class Operator:
         """Update `state`, before the first step and at each resampling."""
 
     def stepping(self, network: Any, generator: torch.Generator) -> AbstractContextManager[None]:
-        """Open during each step, for work that all its chunks share."""
+        """Open during each step, for work that all its chunks share. With one of its own, a step is no CUDA graph."""
         return nullcontext()
 
     def unenforced(self) -> float:

@@ -16,6 +16,7 @@ from torch import Tensor
 from vsrx.estimators.pinn import balance
 from vsrx.estimators.pinn.network import StackedNetwork
 from vsrx.estimators.pinn.operator import Law, Operator
+from vsrx.estimators.pinn.replay import Replay
 from vsrx.estimators.pinn.slabs import Slabs, last_stack
 from vsrx.estimators.traces import Traces
 from vsrx.geometry.cells import centres, grid
@@ -39,6 +40,7 @@ class SchemeResidual(Operator):
     def __init__(self, problem: Problem, cells: int, slices: int, blur: float, balance: float) -> None:
         super().__init__(problem)
         self.cells, self.blur, self.balance, self.traces = cells, blur, balance, Traces(problem)
+        self.replay = Replay(problem.like.device) if problem.like.is_cuda else None  # of the fine solve
         self.well_posed = self.traces.complete and not problem.flux.learn
         self.reading_weights[self.traces.used] = TRACE_WEIGHT if self.well_posed else 0.3
         if self.well_posed:
@@ -66,8 +68,8 @@ class SchemeResidual(Operator):
         u = slabs.safeguard(flux, u)
         if self.traces.initial:
             u[0] = self.traces.cell_means(flux, cells)
-        carried = slabs.carry(flux, u, outside, True, self.compiled)
-        snapshots = torch.stack([u, *(state for k, state in enumerate(carried, 1) if k % stride == 0)], 1)
+        replay = self.replay if self.compiled else None
+        snapshots = torch.stack([u, *slabs.carry(flux, u, outside, True, stride, self.compiled, replay)], 1)
         snapshots = (snapshots - network.centre) / network.scale
         stable = snapshots.abs().amax((1, 2, 3)) < 1e3  # false for NaN too
         snapshots = snapshots.where(stable[:, None, None, None], 0)

@@ -1,14 +1,17 @@
 """Carry time slices of the network through slabs of time with the finite-volume scheme."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from vsrx.estimators.pinn.network import StackedNetwork
-from vsrx.estimators.pinn.operator import admitted
+from vsrx.estimators.pinn.operator import GPU_CHUNK, admitted
+from vsrx.estimators.pinn.replay import Replay
 from vsrx.estimators.traces import Traces
 from vsrx.geometry.cells import centres
 from vsrx.laws.flux import Flux
@@ -54,18 +57,41 @@ class Slabs:
         return u.where(solver.admissible(u, middle), flux.admit(self.problem.centre))
 
     def carry(
-        self, flux: Flux, u: Tensor, outside: Tensor, second_order: bool, compiled: bool = False
+        self,
+        flux: Flux,
+        u: Tensor,
+        outside: Tensor,
+        second_order: bool,
+        stride: int = 1,
+        compiled: bool = False,
+        replay: Replay | None = None,
     ) -> Iterator[Tensor]:
-        """The states (slabs, cells, components) after each substep. `outside` is the network at the `ghost_points`."""
+        """The states (slabs, cells, components) after every `stride` substeps, which are one graph with a `replay`.
+
+        `outside` is the network at the `ghost_points`.
+        """
         domain, substeps = self.problem.domain, outside.shape[2]
         ends, supplied = self.traces.at_ends(flux, self.middles(substeps), self.safeguard(flux, outside).unbind())
         starts, dt = domain.t[0] + self.starts * domain.duration, self.spans * (domain.duration / substeps)
-        return Solver(flux, domain, ends, second_order, self.speed, compiled).march(u, starts, dt, substeps, supplied)
+        solver = Solver(flux, domain, ends, second_order, self.speed, compiled and not replay)
+        if not replay:
+            yield from islice(solver.march(u, starts, dt, substeps, supplied), stride - 1, None, stride)
+            return
+
+        def burst(u: Tensor, starts: Tensor, *given: Tensor) -> Tensor:
+            return deque(solver.march(u, starts, dt, stride, given), maxlen=1)[0]
+
+        this_solve = object()
+        for k in range(0, substeps, stride):
+            u = replay(burst, this_solve, u, starts + k * dt, *(values[:, k : k + stride] for values in supplied))
+            yield u
 
 
 def last_stack(network: StackedNetwork, *points: Tensor) -> list[Tensor]:
-    """The last active stack's state at each set of points (..., 2), from one pass."""
-    flat = torch.cat([p.reshape(-1, 2) for p in points])
-    states = network.state(torch.cat([network.stacks(part)[-1] for part in flat.split(4096)]))
-    parts = states.split([p.numel() // 2 for p in points])
+    """The last active stack's state at each set of points (..., axes), from one pass."""
+    flat = torch.cat([p.flatten(0, -2) for p in points])
+    states = network.state(
+        torch.cat([network.stacks(part)[-1] for part in flat.split(GPU_CHUNK if flat.is_cuda else 4096)])
+    )
+    parts = states.split([p.shape[:-1].numel() for p in points])
     return [part.view(*p.shape[:-1], network.components) for p, part in zip(points, parts, strict=True)]

@@ -1,8 +1,13 @@
-"""One gradient of the whole loss: draw a batch, cut it into chunks, and run each compiled or as it is."""
+"""One gradient of the whole loss: draw a batch, cut it into chunks, and run each compiled or as it is.
+
+On a CPU, Inductor compiles the loss. On a GPU, the network has kernels of its own and the whole step is a CUDA graph.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,10 +16,11 @@ from torch import Tensor
 from vsrx.base.compiling import Compiled
 from vsrx.base.curricula import Batch
 from vsrx.estimators.pinn.loss import Loss, Terms
+from vsrx.estimators.pinn.operator import GPU_CHUNK, Operator
+from vsrx.estimators.pinn.replay import Replay, beside
 from vsrx.estimators.pinn.settings import Train
 
 CPU_CHUNK = 2048  # anchors whose activations stay in the cache
-GPU_CHUNK = 65_536
 LEAST_CORNER = 3e-4
 # Compiling takes about half a minute. These are the multiply-adds on a CPU, and the steps on a GPU, that repay it.
 CPU_WORTH_COMPILING, GPU_WORTH_COMPILING = 1e12, 1000
@@ -36,6 +42,10 @@ class Outcome:
         return by_stack | self.extras | {"loss": self.loss}
 
 
+def _even_part(size: int, most: int) -> int:
+    return math.ceil(size / math.ceil(size / most))
+
+
 class Step:
     def __init__(self, loss: Loss, settings: Train) -> None:
         self.loss, self.settings, like = loss, settings, loss.problem.like
@@ -43,7 +53,7 @@ class Step:
         self.placed: tuple[Tensor, int, Tensor] | None = None
         self.generator = torch.Generator(like.device)
         size = settings.batch or settings.points
-        self.chunk = math.ceil(size / math.ceil(size / (GPU_CHUNK if self.on_gpu else CPU_CHUNK)))
+        self.chunk = _even_part(size, CPU_CHUNK)
 
         weights = loss.operator.reading_weights
         self.chances = weights.clone()  # of drawing each reading
@@ -55,10 +65,14 @@ class Step:
         self.compiled = worth and not settings.seconds if settings.compile == "auto" else bool(settings.compile)
         self._physics: Callable[..., Any] = loss.physics
         self._data: Callable[..., Any] = loss.data
-        if self.compiled:
-            mode = "reduce-overhead" if self.on_gpu else None  # that is, as CUDA graphs
-            self._physics, self._data = (Compiled(f, dynamic=False, mode=mode) for f in (loss.physics, loss.data))
-            loss.operator.compiled = True
+        self.replays: dict[str, Replay] = {}  # by the name of the work
+        loss.operator.compiled, self._weights = self.compiled, list(loss.network.parameters())
+        if self.compiled and not self.on_gpu:
+            self._physics, self._data = (Compiled(f, dynamic=False) for f in (loss.physics, loss.data))
+        elif self.compiled:
+            loss.network.fuse()
+            if type(loss.operator).stepping is Operator.stepping:  # or else each step reads other tensors
+                self.replays = {"gradient": Replay(like.device, self.generator), "norms": Replay(like.device)}
 
     def rows(self, anchors: Tensor) -> Tensor:
         """The anchors as the residual places them, worked out again only when they have changed."""
@@ -70,21 +84,51 @@ class Step:
     def __call__(self, anchors: Tensor, multipliers: Tensor, seed: int) -> Outcome:
         """Add the gradient to each parameter's."""
         with self.loss.operator.stepping(self.loss.network, self.generator.manual_seed(seed)):
-            return self._gradient(anchors, multipliers)
+            *losses, batch = self._replayed("gradient", self._gradient, [self.rows(anchors), multipliers])
+        total, data, physics, extras = losses
+        return Outcome(total, data, physics, extras, Batch(*batch))
 
-    def _gradient(self, anchors: Tensor, multipliers: Tensor) -> Outcome:
-        rows, law = self.rows(anchors), self.loss.law  # afresh for each chunk, since a backward pass frees its graph
+    def gradient_norms(self, anchors: Tensor, index: Tensor) -> Tensor:
+        """For each active stack, that of its physics loss at some of the anchors, in its own block."""
+        rows = self.rows(anchors)
+        norms: Tensor = self._replayed("norms", self._norms, [rows], index.clamp(max=len(rows) - 1))
+        return norms
+
+    def _replayed(self, name: str, function: Callable[..., Any], lasting: list[Tensor], *passing: Tensor) -> Any:
+        """Call it with tensors that last many steps, and then with those that don't."""
+        if not self.replays:
+            return function(*lasting, *passing)
+        loss = self.loss
+        states = [loss.operator.state, *([own.state, own.parameters] for own in loss.curricula.values())]
+        held = [lasting, states, self._weights, loss.network.active, self.chances, loss.data_corner]
+        return self.replays[name](partial(function, *lasting), held, *passing)
+
+    def _norms(self, rows: Tensor, index: Tensor) -> Tensor:
+        loss = self.loss
+        blocks = [list(loss.network.block(i).parameters()) for i in range(loss.network.active)]
+        sums = [[torch.zeros_like(p) for p in block] for block in blocks]
+        for part, share in self.chunks(index):
+            losses, _ = loss.stack_physics(loss.law(), rows[part], part, share)
+            for own, block, total in zip(losses, blocks, sums, strict=True):
+                torch._foreach_add_(total, torch.autograd.grad(own, block, retain_graph=True, materialize_grads=True))
+        return torch.stack([torch.nn.utils.get_total_norm(total) for total in sums])
+
+    def _gradient(self, rows: Tensor, multipliers: Tensor) -> tuple[Any, ...]:
+        """The fields of an `Outcome`."""
+        law = self.loss.law  # afresh for each chunk, since a backward pass frees its graph
         generator, device = self.generator, rows.device
         if self.settings.batch:
             index = torch.randint(len(rows), (self.settings.batch,), generator=generator, device=device)
         else:
             index = torch.arange(len(rows), device=device)
 
-        total, data = self._backward(self._data, law().flux, *self._draw_readings())
+        chunks = (self._physics(law(), rows[part], part, share, multipliers) for part, share in self.chunks(index))
+        with beside(self._data_gradient, device) as (total, data):
+            first = next(chunks)  # its backward pass must wait, since both add to the same gradients
         physics, residuals, extras = torch.zeros_like(data), [], dict[str, Tensor]()
-        for part, share in self.chunks(index):
-            loss, losses, values, terms = self._backward(self._physics, law(), rows[part], part, share, multipliers)
-            total, physics = total + loss, physics + losses
+        for loss, losses, values, terms in chain([first], chunks):
+            loss.backward()
+            total, physics = total + loss.detach(), physics + losses
             residuals.append(values)
             extras = {name: extras.get(name, 0) + term for name, term in terms.items()}
 
@@ -93,12 +137,18 @@ class Step:
             loss = multipliers[network.active - 1] * sum(terms.values())
             loss.backward()
             total, extras = total + loss.detach(), extras | {name: term.detach() for name, term in terms.items()}
-        batch = Batch(rows[index, :2], index, torch.cat(residuals, 1)[:, : len(index)])
-        return Outcome(total, data, physics, extras, batch)
+        anchors = rows[index, : self.loss.problem.points.shape[1]]
+        return total, data, physics, extras, (anchors, index, torch.cat(residuals, 1)[:, : len(index)])
+
+    def _data_gradient(self) -> tuple[Tensor, Tensor]:
+        total, losses = self._data(self.loss.law().flux, *self._draw_readings())
+        total.backward()
+        return total.detach(), losses
 
     def chunks(self, index: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows of the anchors, and each one's share of the mean. The last chunk is padded with shares of zero."""
-        size = self.chunk if self.loss.operator.cost else len(index)
+        size = _even_part(len(index), GPU_CHUNK) if self.on_gpu else self.chunk  # only Inductor needs one size
+        size = size if self.loss.operator.cost else len(index)
         padding = -len(index) % size
         share = torch.nn.functional.pad(self.loss.problem.like.new_full(index.shape, 1 / len(index)), (0, padding))
         padded = torch.nn.functional.pad(index, (0, padding))
@@ -128,15 +178,3 @@ class Step:
         strata = (strata + torch.arange(self.readings, device=cumulative.device)) * (cumulative[-1] / self.readings)
         index = torch.searchsorted(cumulative, strata).clamp(max=len(cumulative) - 1)
         return index, weights.new_full((self.readings,), self.reading_weight / self.readings)
-
-    def _backward(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> tuple[Any, ...]:
-        """Call a part of the loss, and add its gradient."""
-        graphed = self.compiled and self.on_gpu
-        if graphed:
-            torch.compiler.cudagraph_mark_step_begin()
-        loss, *rest = function(*arguments)
-        results = (loss.detach(), *rest)
-        if graphed:  # the graph's next replay writes over its outputs
-            results = torch.utils._pytree.tree_map(torch.clone, results)
-        loss.backward()
-        return results
