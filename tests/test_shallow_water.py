@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,9 +19,7 @@ WALLS = (vsrx.Wall(), vsrx.Wall())
 
 def swashes(*case):
     """Columns x, depth and discharge."""
-    printed = subprocess.run(
-        [Path(sys.executable).with_name("swashes"), *map(str, case)], capture_output=True, text=True
-    )
+    printed = subprocess.run([sys.executable, "-m", "swashes", *map(str, case)], capture_output=True, text=True)
     return torch.tensor(np.loadtxt(printed.stdout.splitlines())[:, [0, 1, 4]])
 
 
