@@ -11,7 +11,7 @@ import vsrx
 from vsrx.base.registry import build
 from vsrx.estimators.pinn.operator import huber
 from vsrx.estimators.pinn.settings import Viscosity
-from vsrx.geometry.domain import deepxde, unit_square
+from vsrx.geometry.backend import deepxde
 from vsrx.testing import tiny_loop
 
 
@@ -94,14 +94,15 @@ def test_the_paper_loss_and_its_gradient_match_nested_autograd(tmp_path):
 
 def test_the_network_trains_in_a_plain_deepxde_model():
     dde = deepxde()
+    square = dde.geometry.GeometryXTime(dde.geometry.Interval(0, 1), dde.geometry.TimeDomain(0, 1))
 
     def advection(points, u):
         return (
             dde.grad.jacobian(u, points, j=1) + dde.grad.jacobian(u, points, j=0) - 0.01 * dde.grad.hessian(u, points)
         )
 
-    start = dde.icbc.IC(unit_square(), lambda p: p[:, :1], lambda _, on: on)
-    data = dde.data.TimePDE(unit_square(), advection, [start], num_domain=50, num_initial=20)
+    start = dde.icbc.IC(square, lambda p: p[:, :1], lambda _, on: on)
+    data = dde.data.TimePDE(square, advection, [start], num_domain=50, num_initial=20)
     network = vsrx.StackedNetwork(vsrx.Domain((0, 1), (0, 1)), 1, vsrx.Network(base=[8], block=[8], steepness=0))
     model = dde.Model(data, network)
     model.compile("adam", lr=0.02, verbose=0)

@@ -1,6 +1,8 @@
 """The Euler equations of an ideal gas, for density rho, momentum m = rho v and energy E:
 
 rho_t + m_x = 0,   m_t + (m v + p)_x = 0,   E_t + ((E + p) v)_x = 0,   p = (gamma - 1) (E - m v / 2)
+
+In a plane, the gas carries its velocity across x along with it, and that counts in its kinetic energy.
 """
 
 from __future__ import annotations
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
 VACUUM = 1e-12
 
 
+def _dot(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+    return a[0] * b[0] if len(a) == 1 else a[0] * b[0] + a[1] * b[1]
+
+
 class Euler(vsrx.Flux):
     """An ideal gas."""
 
@@ -32,28 +38,32 @@ class Euler(vsrx.Flux):
         "pressure": "Pa",
     }
     directed: ClassVar = ("momentum",)
+    vectors: ClassVar = ("momentum", "velocity")
     convex: ClassVar = True
     gamma: Annotated[float, vsrx.Parameter(1, 3)] = 1.4
     """The ratio of specific heats."""
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
-        (_, m, energy), (v, p) = u.unbind(-1), self._velocity_and_pressure(u)
-        return vsrx.join(m, m * v + p, (energy + p) * v)
+        (_, m, *across, energy), (v, p) = u.unbind(-1), self._velocity_and_pressure(u)
+        return vsrx.join(m, m * v + p, *(n * v for n in across), (energy + p) * v)
 
     def admit(self, u: Tensor) -> Tensor:
-        rho, m, energy = u.unbind(-1)
-        rho, m = rho.clamp(min=VACUUM), m * (rho >= VACUUM)
-        return vsrx.join(rho, m, energy.maximum(m * m / rho * 0.50001 + VACUUM))  # a margin that rounding can't eat
+        density, *momenta, energy = u.unbind(-1)
+        rho = density.clamp(min=VACUUM)
+        least = (
+            _dot(momenta, momenta) * (density >= VACUUM) / rho * 0.50001 + VACUUM
+        )  # a margin that rounding can't eat
+        return vsrx.join(rho, *(m * (density >= VACUUM) for m in momenta), energy.maximum(least))
 
     def observe(self, u: Tensor, point: Tensor) -> dict[str, Tensor]:
-        return dict(zip(("velocity", "pressure"), self._velocity_and_pressure(u), strict=True))
+        return dict(zip(self.primitives[1:], (*self._velocities(u), self._velocity_and_pressure(u)[1]), strict=True))
 
     def infer(self, readings: Mapping[str, Tensor]) -> Tensor:
         zero = 0 * next(iter(readings.values()))
-        rho = readings.get("density", zero + 1)
-        m = readings.get("momentum", rho * readings.get("velocity", zero))
-        energy = readings.get("pressure", rho) / (self.gamma - 1) + m * m / rho / 2
-        return vsrx.join(rho, m, readings.get("energy", energy))
+        rho, names = readings.get("density", zero + 1), zip(self.components[1:-1], self.primitives[1:-1], strict=True)
+        momenta = [readings.get(m, rho * readings.get(v, zero)) for m, v in names]
+        energy = readings.get("pressure", rho) / (self.gamma - 1) + _dot(momenta, momenta) / rho / 2
+        return vsrx.join(rho, *momenta, readings.get("energy", energy))
 
     def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         v, p = self._velocity_and_pressure(u)
@@ -69,28 +79,37 @@ class Euler(vsrx.Flux):
         pressure, ahead = p + into_left * (contact - v), (contact >= 0)[..., None]
         u, wave = left.where(ahead, right), slow.clamp(max=0).where(ahead, fast.clamp(min=0))
         outer, contact = self.flux(u, point), contact[..., None]
-        work = vsrx.join(0 * pressure, pressure, pressure * contact[..., 0])
+        work = vsrx.join(0 * pressure, pressure, *[0 * pressure] * (u.shape[-1] - 3), pressure * contact[..., 0])
         return outer + wave * (contact * u - outer + work) / (wave - contact).where(wave != 0, 1)
 
     def waves(self, u: Tensor, jump: Tensor) -> Tensor:
-        """The changes of density across the sound wave that goes left, the contact, and the one that goes right."""
-        (rho, m, energy), (v, c) = jump.unbind(-1), self._velocity_and_sound(u)
-        sound, slip = (self.gamma - 1) * (energy - v * (m - v * rho / 2)) * (1 / c) ** 2, (m - v * rho) * (1 / c)
-        return vsrx.join((sound - slip) / 2, rho - sound, (sound + slip) / 2)
+        """The changes of density across the sound wave that goes left, the contact, and the one that goes right; and in
+        a plane, the shear."""
+        (rho, *momenta, energy), velocities, c = jump.unbind(-1), self._velocities(u), self._sound(u)
+        slip, *shear = (m - v * rho for m, v in zip(momenta, velocities, strict=True))
+        kinetic = _dot(velocities, [m - v * rho / 2 for m, v in zip(momenta, velocities, strict=True)])
+        sound, slip = (self.gamma - 1) * (energy - kinetic) * (1 / c) ** 2, slip * (1 / c)
+        return vsrx.join((sound - slip) / 2, rho - sound, (sound + slip) / 2, *shear)
 
     def jump(self, u: Tensor, waves: Tensor) -> Tensor:
-        (left, contact, right), (v, c) = waves.unbind(-1), self._velocity_and_sound(u)
-        rho, slip = left + contact + right, c * (right - left)
-        return vsrx.join(rho, v * rho + slip, v * (v * rho / 2 + slip) + c * c * (left + right) / (self.gamma - 1))
+        (left, contact, right, *shear), velocities, c = waves.unbind(-1), self._velocities(u), self._sound(u)
+        rho, slips = left + contact + right, list(zip(velocities, [c * (right - left), *shear], strict=True))
+        kinetic = _dot(velocities, [v * rho / 2 + slip for v, slip in slips])
+        return vsrx.join(
+            rho, *(v * rho + slip for v, slip in slips), kinetic + c * c * (left + right) / (self.gamma - 1)
+        )
 
-    def _velocity_and_sound(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        v, p = self._velocity_and_pressure(u)
-        return v, (self.gamma * p / u[..., 0]).clamp(min=VACUUM).sqrt()
+    def _velocities(self, u: Tensor) -> list[Tensor]:
+        rho, *momenta, _ = u.unbind(-1)
+        return [m / rho for m in momenta]
+
+    def _sound(self, u: Tensor) -> Tensor:
+        return (self.gamma * self._velocity_and_pressure(u)[1] / u[..., 0]).clamp(min=VACUUM).sqrt()
 
     def _velocity_and_pressure(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        rho, m, energy = u.unbind(-1)
-        v = m / rho
-        return v, (self.gamma - 1) * (energy - m * v / 2)
+        """The first along x."""
+        (_, *momenta, energy), velocities = u.unbind(-1), self._velocities(u)
+        return velocities[0], (self.gamma - 1) * (energy - _dot(momenta, velocities) / 2)
 
     def exact(
         self, initial: vsrx.Steps, ends: Sequence[vsrx.Steps | None], t: np.ndarray, x: np.ndarray

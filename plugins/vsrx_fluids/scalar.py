@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 
@@ -20,6 +21,14 @@ class Advection(vsrx.Flux):
     convex: ClassVar = True
     velocity: Annotated[float, vsrx.Parameter(unit="m/s")] = 1.0
     """a."""
+    velocity_y: Annotated[float, vsrx.Parameter(unit="m/s")] = 0.0
+    """The same along y, in a plane."""
+
+    def flux_y(self, u: Tensor, point: Tensor) -> Tensor:
+        return self.velocity_y * u
+
+    def crosswise(self) -> Self:
+        return self.with_values({"velocity": self.velocity_y})
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
         return self.velocity * u
@@ -29,7 +38,7 @@ class Advection(vsrx.Flux):
 
 
 class Burgers(vsrx.Flux):
-    """Burgers' equation: f = u^2 / 2."""
+    """Burgers' equation: f = u^2 / 2, and in a plane g is the same."""
 
     convex: ClassVar = True
     units: ClassVar = {"u": "m/s"}
@@ -43,6 +52,28 @@ class Burgers(vsrx.Flux):
     def numerical_flux(self, left: Tensor, right: Tensor, point: Tensor) -> Tensor:
         """Godunov's."""
         return self.flux(left.relu().maximum(-right), point)
+
+
+class Kpp(vsrx.Flux):
+    """Kurganov, Petrova and Popov's rotating wave, which is not convex: f = sin u and g = cos u."""
+
+    phase: ClassVar = 0.0  # which `crosswise` changes
+
+    def flux(self, u: Tensor, point: Tensor) -> Tensor:
+        return (u + self.phase).sin()
+
+    def flux_y(self, u: Tensor, point: Tensor) -> Tensor:
+        return u.cos()
+
+    def crosswise(self) -> Self:
+        return self.with_values({"phase": math.pi / 2})
+
+    def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        return ((u + self.phase).cos(),) * 2
+
+    def speeds_between(self, left: Tensor, right: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of any state. Closer bounds let a compound wave settle on a jump that breaks the entropy condition."""
+        return 0 * left - 1, 0 * left + 1
 
 
 class BuckleyLeverett(vsrx.Flux):

@@ -1,6 +1,8 @@
 """The shallow-water equations for depth h and discharge q = h v, over a bed z with Manning's roughness n:
 
 h_t + q_x = 0,   q_t + (q v + g h^2 / 2)_x = -g h z_x - g n^2 v |v| / h^(1/3)
+
+In a plane, the water carries its velocity across x along with it.
 """
 
 from __future__ import annotations
@@ -8,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
@@ -29,13 +32,14 @@ class ShallowWater(vsrx.Flux):
     components: ClassVar = ("depth", "discharge")
     primitives: ClassVar = ("depth", "velocity")
     directed: ClassVar = ("discharge",)
+    vectors: ClassVar = ("discharge", "velocity")
     levels: ClassVar = ("surface",)
     units: ClassVar = {"depth": "m", "discharge": "m^2/s", "velocity": "m/s", "surface": "m"}
     convex: ClassVar = True
     gravity: Annotated[float, vsrx.Parameter(0, unit="m/s^2")] = 9.81
     """g."""
     bed: vsrx.Profile | None = None
-    """The bed's height as a profile in x, in metres; by default level at zero. The surface is this plus the depth."""
+    """The bed's height as a profile, in metres; by default level at zero. The surface is this plus the depth."""
     manning: Annotated[float, vsrx.Parameter(0, optional=True)] = 0.0
     """Manning's n, in SI units."""
     dry: NonNegativeFloat | None = None
@@ -45,62 +49,72 @@ class ShallowWater(vsrx.Flux):
     could set off."""
 
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
-        h, v = self._depth_and_velocity(u)
-        return vsrx.join(q := h * v, q * v + self.gravity / 2 * h * h)
+        h, v, *across = self._depth_and_velocity(u)
+        q = h * v
+        return vsrx.join(q, q * v + self.gravity / 2 * h * h, *(q * w for w in across))
 
     def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
-        h, v = self._depth_and_velocity(u)
+        h, v, *_ = self._depth_and_velocity(u)
         c = (self.gravity * (h + FILM**2)).sqrt()
         return (v - c)[..., None], (v + c)[..., None]
 
     def numerical_flux(self, left: Tensor, right: Tensor, point: Tensor) -> Tensor:
         """Harten, Lax and van Leer's, with Einfeldt's speeds, which keep a jump sharp and the depth positive."""
-        (a, v), (b, w) = self._depth_and_velocity(left), self._depth_and_velocity(right)
+        (a, v, *behind), (b, w, *ahead) = self._depth_and_velocity(left), self._depth_and_velocity(right)
         c, d = (self.gravity * (a + FILM**2)).sqrt(), (self.gravity * (b + FILM**2)).sqrt()
         mean, sound = v.lerp(w, d / (c + d)), ((c * c + d * d) / 2).sqrt()
         slow, fast = (v - c).minimum(mean - sound).clamp(max=0), (w + d).maximum(mean + sound).clamp(min=0)
         share, p, q = slow / (slow - fast), a * v, b * w
         momenta = p * v + c * c * a / 2, q * w + d * d * b / 2
-        return vsrx.join(p.lerp(q - fast * (b - a), share), momenta[0].lerp(momenta[1] - fast * (q - p), share))
+        mass, momentum = p.lerp(q - fast * (b - a), share), momenta[0].lerp(momenta[1] - fast * (q - p), share)
+        return vsrx.join(
+            mass, momentum, *(mass * one.where(mass > 0, other) for one, other in zip(behind, ahead, strict=True))
+        )
 
     def admit(self, u: Tensor) -> Tensor:
-        h, q = u.unbind(-1)
-        return vsrx.join(h.relu(), q * (h > 0))
+        h, *discharges = u.unbind(-1)
+        return vsrx.join(h.relu(), *(q * (h > 0) for q in discharges))
 
     def limits(self, quantity: str) -> tuple[float, float]:
         return 0 if quantity == "depth" else -math.inf, math.inf
 
     def floor(self, point: Tensor) -> Tensor | None:
-        return None if self.bed is None else vsrx.evaluate(self.bed, point[..., :1])
+        return None if self.bed is None else vsrx.evaluate_at(self.bed, point[..., :-1])[..., None]
 
     def push(self, near: Tensor, far: Tensor, rise: Tensor) -> Tensor:
         force = self.gravity / 2 * (near[..., 0].relu() + far[..., 0].relu()) * rise[..., 0]
-        return vsrx.join(0 * force, force)
+        return vsrx.join(0 * force, force, *[0 * force] * (near.shape[-1] - 2))
 
     def drag(self, u: Tensor) -> Tensor | None:
         if "manning" not in self.learn and not self.manning:
             return None
-        h, v = self._depth_and_velocity(u)
-        rate = self.gravity * self.manning**2 * v.abs() * (h + FILM) ** (-4 / 3)
-        return vsrx.join(0 * rate, rate)
+        h, *velocities = self._depth_and_velocity(u)
+        speed = (reduce(add, (v * v for v in velocities)) + FILM**2).sqrt()
+        rate = self.gravity * self.manning**2 * speed * (h + FILM) ** (-4 / 3)
+        return vsrx.join(0 * rate, *[rate] * len(velocities))
 
     def intensive(self, u: Tensor) -> Tensor:
         return vsrx.join(*self._depth_and_velocity(u))
 
-    def _depth_and_velocity(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        h = u[..., 0].relu()
-        return h, u[..., 1] * h / (h * h + FILM**2)
+    def _depth_and_velocity(self, u: Tensor) -> tuple[Tensor, ...]:
+        depth, *discharges = u.unbind(-1)
+        h = depth.relu()
+        return h, *(q * h / (h * h + FILM**2) for q in discharges)
 
     def observe(self, u: Tensor, point: Tensor) -> dict[str, Tensor]:
-        (h, v), bed = self._depth_and_velocity(u), self.floor(point)
+        (h, *velocities), bed = self._depth_and_velocity(u), self.floor(point)
         if self.dry and self.front:
-            v = v.where(h > 10 * self.dry, v.clamp(-self.front, self.front)) * (h > self.dry)
-        return {"velocity": v, "surface": h if bed is None else h + bed[..., 0]}
+            velocities = [
+                v.where(h > 10 * self.dry, v.clamp(-self.front, self.front)) * (h > self.dry) for v in velocities
+            ]
+        return dict(zip(self.primitives[1:], velocities, strict=True)) | {
+            "surface": h if bed is None else h + bed[..., 0]
+        }
 
     def infer(self, readings: Mapping[str, Tensor]) -> Tensor:
         zero = 0 * next(iter(readings.values()))
-        h = readings.get("depth", zero + 1)
-        return vsrx.join(h, readings.get("discharge", h * readings.get("velocity", zero)))
+        h, names = readings.get("depth", zero + 1), zip(self.components[1:], self.primitives[1:], strict=True)
+        return vsrx.join(h, *(readings.get(q, h * readings.get(v, zero)) for q, v in names))
 
     def state(self, readings: Mapping[str, Tensor], point: Tensor) -> Tensor:
         """Between two places the surface is smoother than the depth, so it counts first wherever there is water."""
@@ -111,12 +125,12 @@ class ShallowWater(vsrx.Flux):
 
     def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:
         """Water that is let in to a channel with too little in it enters at its critical depth."""
-        h, v = self._depth_and_velocity(u)
-        if "discharge" in given and len(given) == 1:
-            entering = (-outward * given["discharge"]).relu()
-            return vsrx.join(h.maximum((entering**2 / self.gravity + FILM**3) ** (1 / 3)), given["discharge"])
+        h, *velocities = self._depth_and_velocity(u)
+        if (q := given.get(self.components[1])) is not None and len(given) == 1:
+            depth = h.maximum(((-outward * q).relu() ** 2 / self.gravity + FILM**3) ** (1 / 3))
+            return vsrx.join(depth, q, *(depth * w * (outward * q > 0) for w in velocities[1:]))
         own = {} if {"depth", "surface"} & set(given) else {"depth": h}
-        return self.state({"velocity": v, **own, **given}, point)
+        return self.state({**dict(zip(self.primitives[1:], velocities, strict=True)), **own, **given}, point)
 
     def calibrate(self, observations: vsrx.Observations) -> Self:
         import torch
@@ -126,11 +140,12 @@ class ShallowWater(vsrx.Flux):
         if self.dry is not None or not depths:
             return self
         h = reduce(torch.fmax, [self.state({name: read[name]}, points)[:, 0] for name in depths]).nan_to_num()
-        v = read.get("velocity", read.get("discharge", 0 * h) / h).nan_to_num()
+        names = zip(self.components[1:], self.primitives[1:], strict=True)
+        v = torch.stack([read.get(v, read.get(q, 0 * h) / h).nan_to_num() for q, v in names]).norm(dim=0)
         deep = h > RESOLVED * h.max()
         if not deep.any():
             return self
-        front = (v.abs() + 2 * (self.gravity * h).sqrt())[deep].max()
+        front = (v + 2 * (self.gravity * h).sqrt())[deep].max()
         return self.with_values({"dry": RESOLVED * float(h.max()), "front": self.front or float(front)})
 
     def exact(

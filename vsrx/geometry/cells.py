@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from vsrx.base import limits
+from vsrx.geometry.cut import shape_of
 from vsrx.geometry.domain import Domain
+
+PLANE_NODES = 6  # times as many as on a line
 
 
 def centres(cells: int, like: Tensor) -> Tensor:
@@ -38,18 +41,34 @@ def pooled(values: Tensor, cells: int) -> Tensor:
 
 
 def nodes(t: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Every place at each time in turn, as points (len(t) len(x), 2)."""
-    return np.stack([np.tile(x, len(t)), t.repeat(len(x))], -1)
+    """Every place at each time in turn, as points (len(t) len(x), axes). In a plane, x is (places, 2)."""
+    return np.column_stack([np.tile(x.T, len(t)).T, t.repeat(len(x))])
 
 
 def grid_shape(domain: Domain, resolution: tuple[float, float], most: int) -> tuple[int, int]:
-    """How many times and places give these steps in t and x, or as near to them as `most` nodes come."""
+    """How many times and places give these steps in t and x, or as near to them as `most` nodes come.
+
+    In a plane, the second is of cells along the longer side, and there may be more nodes.
+    """
+    if domain.region:
+        times, count = domain.duration / resolution[0], domain.length / resolution[1]
+        thinning = max(1, (times * math.prod(shape_of(domain.region, round(count))) / (PLANE_NODES * most)) ** (1 / 3))
+        return max(8, round(times / thinning)) + 1, max(8, round(count / thinning))
     times, places = domain.duration / resolution[0], min(domain.length / resolution[1], limits.CELLS)
     thinning = max(1, math.sqrt(times * places / most))
     return max(8, round(times / thinning)) + 1, max(8, round(places / thinning)) + 1
 
 
 def interpolate(grid: Tensor, points: Tensor) -> Tensor:
-    """Bilinear values (N, channels) of a grid (channels, times, places) over the unit square."""
+    """Bilinear values (N, channels) of a grid (channels, times, places) over the unit square.
+
+    In a plane it is (channels, times, rows, columns), at the centres of cells, over the unit cube.
+    """
+    if grid.ndim == 4:
+        x, y = (((2 * v - 1) * count / (count - 1)) for v, count in zip(points.T, grid.shape[:1:-1], strict=False))
+        where = torch.stack([x, y, 2 * points[:, 2] - 1], -1)[None, None, None]
+        return torch.nn.functional.grid_sample(grid[None], where, padding_mode="border", align_corners=True)[
+            0, :, 0, 0
+        ].T
     where = (2 * points - 1)[None, None]
     return torch.nn.functional.grid_sample(grid[None], where, padding_mode="border", align_corners=True)[0, :, 0].T

@@ -1,47 +1,18 @@
-"""The space-time domain. This is the only module that imports DeepXDE."""
+"""The space-time domain."""
 
 from __future__ import annotations
 
-import contextlib
-import io
-import os
-import random
-import threading
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from vsrx.base.process import own_environment
+from vsrx.geometry.backend import random_points
 from vsrx.geometry.graph import Graph
+from vsrx.geometry.region import Region
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_global_generator = threading.Lock()
-
-
-@cache
-def deepxde() -> Any:
-    """DeepXDE on its torch backend, imported without its prints or its changes to the process."""
-    import torch
-
-    device, generator = torch.get_default_device(), random.getstate()
-    with own_environment(), contextlib.redirect_stderr(io.StringIO()):
-        os.environ["DDE_BACKEND"] = "pytorch"
-        os.environ.pop("OMPI_COMM_WORLD_SIZE", None)  # under MPI it insists on Horovod
-        import deepxde
-    random.setstate(generator)
-    if torch.get_default_device() != device:
-        torch.set_default_device(None if device.type == "cpu" else device)
-    return deepxde
-
-
-@cache
-def unit_square() -> Any:
-    geometry = deepxde().geometry
-    return geometry.GeometryXTime(geometry.Interval(0, 1), geometry.TimeDomain(0, 1))
 
 
 def inside(values: Any, span: tuple[Any, Any]) -> Any:
@@ -49,26 +20,51 @@ def inside(values: Any, span: tuple[Any, Any]) -> Any:
     return abs(values - sum(span) / 2) <= (0.5 + 1e-5) * (span[1] - span[0])
 
 
+def places_of(points: Any) -> Any:
+    """Of points (..., axes): (...) on a line, and (..., 2) in a plane."""
+    return points[..., 0] if points.shape[-1] == 2 else points[..., :-1]
+
+
 @dataclass(frozen=True)
 class Domain:
-    """An interval of space and of time, in SI units. Training sees it as the unit square, with points as (x, t)."""
+    """An interval or a region of the plane, and a span of time, in SI units. A point is (x, t) or (x, y, t).
+
+    Training sees its box as the unit square or cube.
+    """
 
     x: tuple[float, float]
     t: tuple[float, float]
-    periodic: bool = False
+    periodic: bool = False  # of an interval
     graph: Graph | None = None  # if x is the axis on which a graph's links lie
+    region: Region | None = None
+
+    @classmethod
+    def over(cls, region: Region, t: tuple[float, float]) -> Self:
+        return cls(region.spans[0], t, region=region)
+
+    @property
+    def spans(self) -> list[tuple[float, float]]:
+        """Of each axis of a point."""
+        return [*(self.region.spans if self.region else [self.x]), self.t]
+
+    @property
+    def joined(self) -> tuple[bool, ...]:
+        """Whether each axis of space is periodic."""
+        return self.region.joined if self.region else (self.periodic,)
 
     @property
     def length(self) -> float:
-        return self.x[1] - self.x[0]
+        """In a plane, of the box's longer side."""
+        return self.region.size if self.region else self.x[1] - self.x[0]
 
     @property
     def duration(self) -> float:
         return self.t[1] - self.t[0]
 
     def unit(self, points: np.ndarray) -> np.ndarray:
-        """Points (N, 2) on the unit square, computed in float64: Unix times do not survive float32."""
-        return np.asarray((points - [self.x[0], self.t[0]]) / [self.length, self.duration])
+        """Points (N, axes) on the unit box, computed in float64: Unix times do not survive float32."""
+        low, high = np.array(self.spans).T
+        return np.asarray((points - low) / (high - low))
 
     def to_unit(self, points: Tensor) -> Tensor:
         origin, size = self._box(points)
@@ -78,20 +74,13 @@ class Domain:
         origin, size = self._box(points)
         return origin + size * points
 
-    @staticmethod
-    def sample(count: int, rng: np.random.Generator) -> np.ndarray:
-        """Uniform points (count, 2) from DeepXDE's `GeometryXTime`, which draws on NumPy's global generator."""
-        with _global_generator:
-            square, saved = unit_square(), np.random.get_state()
-            try:
-                np.random.seed(rng.integers(2**32))
-                return np.asarray(square.random_points(count, random="pseudo"))
-            finally:
-                np.random.set_state(saved)
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Uniform points (count, axes) of the domain on the unit box, from DeepXDE's `GeometryXTime`."""
+        return self.region.sample(count, rng) if self.region else random_points(None, count, rng)
 
     def _box(self, like: Tensor) -> tuple[Tensor, Tensor]:
         import torch
 
         # Filled on the device, since a copy from the host would stall a GPU.
-        box = torch.stack([like.new_full((), v) for v in (self.x[0], self.t[0], self.length, self.duration)])
-        return box[:2], box[2:]
+        box = [like.new_full((), v) for low, high in self.spans for v in (low, high - low)]
+        return torch.stack(box[::2]), torch.stack(box[1::2])

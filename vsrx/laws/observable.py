@@ -25,10 +25,9 @@ class Observable:
     extensive: ClassVar[tuple[str, ...]] = ()  # quantities that grow with a link's width
     headline: ClassVar[str] = ""  # the quantity that reports lead with, where sensors read it
 
-    @classmethod
-    def quantities(cls) -> dict[str, str]:
+    def quantities(self) -> dict[str, str]:
         """The observable quantities, with their default units."""
-        return dict.fromkeys(cls.components + cls.primitives, "") | dict(cls.units)
+        return dict.fromkeys(self.components + self.primitives, "") | dict(self.units)
 
     def observe(self, u: Tensor, point: Tensor) -> dict[str, Tensor]:
         """The quantities other than the components, each (...)."""
@@ -47,10 +46,9 @@ class Observable:
         """`infer`, for a law in which that depends on the place."""
         return self.infer(readings)
 
-    @classmethod
-    def imposable(cls) -> tuple[str, ...]:
+    def imposable(self) -> tuple[str, ...]:
         """The quantities that can be given at an end."""
-        return cls.components + cls.primitives + cls.levels
+        return self.components + self.primitives + self.levels
 
     def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:
         """The state beyond an end that has these quantities, and is otherwise like the state u within."""

@@ -83,9 +83,11 @@ def forcing(flux: Flux, u: Tensor, point: Tensor, width: float) -> Tensor:
     """All that the law adds to states: its source, the floor's drag, and its push over a width around each point."""
     total = 0 * u if (source := flux.source(u, point)) is None else source.expand_as(u)
     if layer := layered(flux):
-        half = point.new_tensor([width / 2, 0])
-        if (ahead := layer.floor(point + half)) is not None:
-            total = total - layer.push(u, u, ahead - layer.floor(point - half)) / width  # type: ignore[operator]
+        for axis, (_, own) in enumerate(flux.each_way(u, point)):
+            half = point.new_tensor([width / 2 * (k == axis) for k in range(point.shape[-1])])
+            if (ahead := layer.floor(point + half)) is not None:
+                push = layer.push(own, own, ahead - layer.floor(point - half)) / width  # type: ignore[operator]
+                total = total - (flux.swapped(push) if axis else push)
         if (drag := layer.drag(u)) is not None:
             total = total - drag * u
     return total

@@ -14,16 +14,18 @@ class Waves:
     def flux(self, u: Tensor, point: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def derivatives(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, u: Tensor, point: Tensor, axis: int = 0) -> tuple[Tensor, Tensor]:
         """df/du (..., components, components) and df/dx at a fixed state (..., components), by autograd.
 
         Each state's flux depends on that state alone, so one reverse pass gives a row of every Jacobian.
         """
         import torch
 
-        values, pull = torch.func.vjp(self.flux, u, point.expand(*u.shape[:-1], 2))[:2]
+        values, pull = torch.func.vjp(self.flux, u, point.expand(*u.shape[:-1], -1))[:2]
         rows = [pull(e.expand_as(values)) for e in torch.eye(u.shape[-1], dtype=u.dtype, device=u.device)]
-        return torch.stack([by_u for by_u, _ in rows], -2), torch.stack([by_point[..., 0] for _, by_point in rows], -1)
+        return torch.stack([by_u for by_u, _ in rows], -2), torch.stack(
+            [by_point[..., axis] for _, by_point in rows], -1
+        )
 
     def speeds(self, u: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         """The slowest and fastest wave speeds at u, each (..., 1).

@@ -14,14 +14,14 @@ def along_cells(*parts: Tensor) -> Tensor:
     return torch.cat([part.movedim(-1, 0) for part in parts], -1).movedim(0, -1)
 
 
-def half_slopes(jumps: Tensor, share: float) -> Tensor:
+def half_slopes(jumps: Tensor, share: Tensor | float) -> Tensor:
     """The change from each cell's centre to its east face, by van Leer's limiter on the jumps at its two faces."""
     behind, ahead = jumps[..., :-1, :], jumps[..., 1:, :]
     slopes = (behind * ahead).relu() / (behind + ahead + 1e-30)
-    return slopes if share == 1 else share * slopes
+    return share * slopes if isinstance(share, Tensor) or share != 1 else slopes
 
 
-def state_slopes(flux: Flux, u: Tensor, jumps: Tensor, share: float) -> Tensor:
+def state_slopes(flux: Flux, u: Tensor, jumps: Tensor, share: Tensor | float) -> Tensor:
     """`half_slopes` of the components, or of each wave where the law can tell them apart.
 
     A single wave bears the sharper monotonised central limiter, under which a mixture of them would ring.
@@ -34,7 +34,7 @@ def state_slopes(flux: Flux, u: Tensor, jumps: Tensor, share: float) -> Tensor:
 
 
 def layer_edges(
-    layer: Layered, padded: Tensor, floor: Tensor | None, share: float, periodic: bool
+    layer: Layered, padded: Tensor, floor: Tensor | None, share: Tensor | float, periodic: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Each cell's west and east states, and its floor's rise from its centre to its east face.
 
@@ -45,16 +45,20 @@ def layer_edges(
     jumps = plain[..., 1:, :] - plain[..., :-1, :]
     slopes, rise = half_slopes(jumps, share), None
     if floor is not None:
-        steps = floor.diff(dim=0)
-        steps = torch.cat(
-            [floor[:1] - floor[-1:], steps, floor[:1] - floor[-1:]] if periodic else [steps[:1], steps, steps[-1:]]
-        )
+        steps, around = floor.diff(dim=-2), floor[..., :1, :] - floor[..., -1:, :]
+        steps = torch.cat([around, steps, around] if periodic else [steps[..., :1, :], steps, steps[..., -1:, :]], -2)
         rise = half_slopes(jumps[..., :1] + steps, share) - slopes[..., :1]
     return _extensive(plain[..., 1:-1, :] - slopes), _extensive(plain[..., 1:-1, :] + slopes), rise
 
 
 def hydrostatic(
-    layer: Layered, left: Tensor, right: Tensor, west: Tensor, east: Tensor, periodic: bool
+    layer: Layered,
+    left: Tensor,
+    right: Tensor,
+    west: Tensor,
+    east: Tensor,
+    periodic: bool,
+    openings: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The states on both sides of each face as they stand on the higher of its two floors, and the force of the floor
     on each cell. `west` and `east` are each cell's floor at its faces.
@@ -68,6 +72,7 @@ def hydrostatic(
     )
     within = layer.push(right[..., :-1, :], left[..., 1:, :], east - west)
     at_east, at_west = layer.push(left, on_left, lost_left), layer.push(right, on_right, lost_right)
+    at_east, at_west = (at_east, at_west) if openings is None else (openings * at_east, openings * at_west)
     return on_left, on_right, within + at_east[..., 1:, :] - at_west[..., :-1, :]
 
 

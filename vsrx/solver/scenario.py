@@ -30,11 +30,13 @@ class Sensors(Settings):
     """Where a scenario is read."""
 
     initial: Count = 500
-    """Readings of the initial state, at cell centres."""
+    """Readings of the initial state, at cell centres. In a plane, this many along the longer side, by default 64."""
     ends: bool = True
     """Whether both ends are read (periodic domains have none)."""
     detectors: Count = 0
-    """Evenly spaced interior detectors."""
+    """Evenly spaced interior detectors. In a plane they are scattered."""
+    places: list[tuple[float, float]] = []
+    """In a plane, those of further gauges."""
     times: Count = Field(default=401, ge=2)
     """Readings per end or detector."""
     averaged: bool = False
@@ -48,8 +50,8 @@ class Sensors(Settings):
 class Scenario(Settings):
     """A problem with a known answer. Profiles are given for each of the flux's primitive quantities."""
 
-    initial: dict[str, Profile]
-    """Profiles in x."""
+    initial: dict[str, Profile] = {}
+    """Profiles in x; by default the recipe's own `initial`."""
     left: dict[str, Profile] = {}
     """Profiles in t of the state just outside the left end, or of part of it; by default `boundaries.left`, or open."""
     right: dict[str, Profile] = {}
@@ -60,8 +62,8 @@ class Scenario(Settings):
     """The true parameters, where training starts from others; or, with a `name`, another flux altogether."""
     sensors: Sensors = Field(default_factory=Sensors)
     grid: tuple[Count, Count] = (401, 500)
-    """Times and cell centres of the truth."""
+    """Times and cell centres of the truth. In a plane, those along the longer side, and by default `[11, 200]`."""
     cells: int = Field(default=4000, ge=4, le=limits.CELLS)
-    """Finite-volume cells, where the flux has no exact solution."""
+    """Finite-volume cells, where the flux has no exact solution. In a plane, by default 400 along the longer side."""
     seed: int = Field(default=0, ge=0)
     """For random pieces and noise."""

@@ -12,12 +12,12 @@ from vsrx.base import limits
 from vsrx.base.errors import InputError, nearest
 from vsrx.base.frame import Frame
 from vsrx.base.units import factor
-from vsrx.geometry.cells import grid
+from vsrx.geometry.cells import nodes
 from vsrx.geometry.domain import Domain
 from vsrx.laws.boundaries import Boundary, Given, Open
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import Solvable, Steps, solves_exactly
-from vsrx.laws.profiles import Pieces, Shape
+from vsrx.laws.profiles import Pieces, Shape, evaluate_at
 from vsrx.solver.scenario import Profile, RandomPieces, Scenario
 from vsrx.solver.solver import Solver
 
@@ -83,28 +83,65 @@ def _in_si(profile: Shape, along: float, size: float) -> Shape:
     return profile.model_copy(update={k: np.multiply(v, units[k]).tolist() for k, v in profile if k in units})
 
 
+def _columns(t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+    *places, times = nodes(t, x).T
+    return {"t": times} | dict(zip("xy", places, strict=False))
+
+
+def frame_of(scenario: Scenario, flux: Flux) -> Frame:
+    kinds = {"t": "s", "x": "m", **({"y": "m"} if flux.plane else {}), **flux.quantities()}
+    for name in (*scenario.units, *scenario.sensors.quantities):
+        if name not in kinds:
+            raise InputError(f"scenario: unknown quantity {name!r}. {nearest(name, kinds)}")
+    factors = {name: factor(unit, kinds[name]) for name, unit in scenario.units.items()}
+    return Frame(units=scenario.units, factors=factors, axes="xy" if flux.plane else "x").including(kinds)
+
+
+def stated_state(flux: Flux, profiles: Mapping[str, Shape], places: torch.Tensor, domain: Domain) -> torch.Tensor:
+    """At places (N, dimensions), from profiles in SI units for the whole of the start."""
+    points = torch.cat([places, 0 * places[:, :1] + domain.t[0]], -1)
+    return flux.state({name: evaluate_at(profile, places) for name, profile in profiles.items()}, points)
+
+
+def check_start(flux: Flux, profiles: Mapping[str, Shape], where: str, places: torch.Tensor, domain: Domain) -> None:
+    for name in set(profiles) - set(flux.quantities()):
+        raise InputError(f"{where}: unknown quantity {name!r}. {nearest(name, flux.quantities())}")
+    if len(profiles) != len(flux.components):
+        raise InputError(f"{where} needs {' and '.join(flux.primitives or flux.components)}")
+    if not torch.allclose(flux.admit(states := stated_state(flux, profiles, places, domain)), states):
+        raise InputError(f"{where} is not a physical state of this flux")
+
+
 class Simulation:
     """A scenario under its true flux. An end that it leaves out has the `stated` condition, or is open."""
 
-    def __init__(self, scenario: Scenario, flux: Flux, domain: Domain, stated: Sequence[Boundary | None]) -> None:
-        self.scenario, self.domain, units = scenario, domain, scenario.units
+    def __init__(
+        self,
+        scenario: Scenario,
+        flux: Flux,
+        domain: Domain,
+        stated: Sequence[Boundary | None],
+        start: Mapping[str, Shape],
+    ) -> None:
+        """`start` is in SI units, and serves if the scenario has none."""
+        self.scenario, self.domain, self.frame = scenario, domain, (frame := frame_of(scenario, flux))
         self.flux = flux.on(torch.zeros((), dtype=torch.float64))
-        kinds = {"t": "s", "x": "m", **flux.quantities()}
-        for name in (*units, *scenario.sensors.quantities):
-            if name not in kinds:
-                raise InputError(f"scenario: unknown quantity {name!r}. {nearest(name, kinds)}")
-        factors = {name: factor(unit, kinds[name]) for name, unit in units.items()}
-        self.frame = frame = Frame(units=units, factors=factors).including(kinds)
         if domain.periodic and (scenario.left or scenario.right):
             raise InputError("a periodic domain has no ends, so scenario.left and scenario.right must go")
 
         rng = np.random.default_rng(scenario.seed)
-        self.initial = Side("initial", scenario.initial, self.flux, frame, domain, rng)
+        self.initial = Side(
+            "initial", scenario.initial or start, self.flux, frame if scenario.initial else Frame(), domain, rng
+        )
         self.ends = [
             Side(side, profiles, self.flux, frame, domain, rng) if profiles else None
             for side, profiles in (("left", scenario.left), ("right", scenario.right))
         ]
         self.conditions = [end.given if end else own or Open() for end, own in zip(self.ends, stated, strict=True)]
+
+    def started(self, x: np.ndarray) -> torch.Tensor:
+        """The initial states."""
+        return self.initial(x)
 
     def grid(self) -> tuple[np.ndarray, np.ndarray]:
         """The truth's times and cell centres."""
@@ -124,20 +161,21 @@ class Simulation:
         parts = []
         if plan.initial:
             x = self._centres(plan.initial)
-            values = self._read(self.initial(x)[None], np.array(domain.t[:1]), x)
-            parts.append(pd.DataFrame({"t": domain.t[0], "x": x, "duration": 0.0} | {n: values[n][0] for n in names}))
+            values = self._read(self.started(x)[None], np.array(domain.t[:1]), x)
+            parts.append(
+                pd.DataFrame(_columns(np.array(domain.t[:1]), x) | {"duration": 0.0} | {n: values[n][0] for n in names})
+            )
         if len(places):
             values = self._sampled(within, places)
-            nodes = {name: torch.tensor(v).view(len(times), -1, len(places)) for name, v in values.items()}
-            read = self.flux.average(nodes, 1)
+            moments = {name: torch.tensor(v).view(len(times), -1, len(places)) for name, v in values.items()}
+            read = self.flux.average(moments, 1)
             means = {name: read[name].numpy().ravel() for name in names}
-            where = {"t": times.repeat(len(places)), "x": np.tile(places, len(times)), "duration": duration}
-            parts.append(pd.DataFrame(where | means))
+            parts.append(pd.DataFrame(_columns(times, places) | {"duration": duration} | means))
         if not parts:
             raise InputError("scenario.sensors reads nothing")
 
         table, rng = pd.concat(parts, ignore_index=True), np.random.default_rng([self.scenario.seed, 1])
-        for name in ("t", "x", *names):
+        for name in table.columns.drop("duration"):
             table[name] /= frame.factor(name)
         for name in names:
             noise = plan.noise.get(name, 0) if isinstance(plan.noise, dict) else plan.noise
@@ -172,12 +210,24 @@ class Simulation:
     def _schedule(self) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
         """The fixed sensors' stamps, places and interval, and the moments that their readings are made of."""
         plan, domain = self.scenario.sensors, self.domain
-        places = self._centres(plan.detectors)
-        if plan.ends and not domain.periodic:
-            places = np.array([domain.x[0], *places, domain.x[1]])
         duration, nodes = (domain.duration / plan.times, NODES) if plan.averaged else (0.0, 1)
         times = np.linspace(domain.t[0] + duration / 2, domain.t[1] - duration / 2, plan.times)
-        return times, places, duration, (times[:, None] + duration * ((np.arange(nodes) + 0.5) / nodes - 0.5)).ravel()
+        return (
+            times,
+            self._places(),
+            duration,
+            (times[:, None] + duration * ((np.arange(nodes) + 0.5) / nodes - 0.5)).ravel(),
+        )
+
+    def _places(self) -> np.ndarray:
+        plan, ends = self.scenario.sensors, self.domain.x
+        if plan.places:
+            raise InputError("scenario.sensors.places is for a plane")
+        return (
+            np.array([ends[0], *self._centres(plan.detectors), ends[1]])
+            if plan.ends and not self.domain.periodic
+            else self._centres(plan.detectors)
+        )
 
     @cached_property
     def _solution(self) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
@@ -191,7 +241,7 @@ class Simulation:
         return {name: v[np.ix_(times.searchsorted(t), places.searchsorted(x))] for name, v in values.items()}
 
     def _read(self, states: torch.Tensor, t: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
-        points = grid(torch.tensor(t), torch.tensor(x))
+        points = torch.tensor(nodes(t, x)).unflatten(0, (len(t), -1))
         return {name: values.numpy() for name, values in self.flux.read(states, points).items()}
 
     def _centres(self, cells: int) -> np.ndarray:

@@ -20,6 +20,7 @@ from vsrx.base import limits
 from vsrx.base.compiling import Compiled
 from vsrx.base.errors import InputError
 from vsrx.geometry.cells import centres, grid
+from vsrx.geometry.cut import Lines
 from vsrx.geometry.domain import Domain
 from vsrx.geometry.mesh import Mesh
 from vsrx.laws.boundaries import Boundary, Junction, Open
@@ -33,10 +34,15 @@ LONGEST_BURST = 64  # steps of one length
 MARGIN = 1.05  # by which the waves may speed up before the length is set again
 
 
+def fastest(flux: Flux, u: Tensor, point: Tensor) -> Tensor:
+    """The largest wave speeds in size along any axis, between states (..., cells, components) and their neighbours."""
+    speeds = [law.speeds_between(own, own.roll(1, -2), point) for law, own in flux.each_way(u, point)]
+    return torch.stack([fast.maximum(-slow) for slow, fast in speeds]).amax(0)
+
+
 def fastest_between(flux: Flux, u: Tensor, point: Tensor) -> float:
-    """The largest wave speed in size over states (..., cells, components) and the intervals between neighbours."""
-    slow, fast = flux.speeds_between(u, u.roll(1, -2), point)
-    return float(fast.maximum(-slow).max().detach())
+    """The largest of those."""
+    return float(fastest(flux, u, point).max().detach())
 
 
 @cache
@@ -65,6 +71,7 @@ class Solver:
     compiled: bool = False
     mesh: Mesh | None = None  # a graph's cells, in place of the domain's equal ones
     junction: Junction | None = None
+    lines: Lines | None = None  # of a plane's cut cells, for one sweep. That has no source or drag, and no ends
 
     def on(self, mesh: Mesh, junction: Junction) -> Self:
         """The same on a graph. Call `advance`, with what the junction is given in place of what the ends are."""
@@ -180,7 +187,7 @@ class Solver:
     def floor(self, u: Tensor) -> Tensor | None:
         """Of each cell, (cells, 1), if the law has one."""
         x = self.domain.x[0] + self.domain.length * centres(u.shape[-2], u)
-        return floor_of(self.flux, torch.stack([x, 0 * x], -1))
+        return floor_of(self.flux, torch.stack([x, 0 * x], -1)) if not self.flux.plane else None
 
     def step(
         self, u: Tensor, dt: Tensor | float, faces: Tensor, given: Sequence[Tensor], floor: Tensor | None = None
@@ -197,9 +204,10 @@ class Solver:
         flux, dx, layer = self.flux, self._widths(u), layered(self.flux)
         first, last = self.ghosts(u, u, faces, given)
         padded = along_cells(first, u, last)
-        sourced = type(flux).source is not Flux.source
+        openings, volumes = (self.lines.openings, dx * self.lines.volumes) if self.lines else (None, dx)
+        sourced = type(flux).source is not Flux.source and not self.lines
         middles = faces[..., 1:, :].lerp(faces[..., :-1, :], 0.5) if sourced else faces[..., 1:, :]
-        source, drag = flux.source(u, middles), layer.drag(u) if layer else None
+        source, drag = flux.source(u, middles) if sourced else None, layer.drag(u) if layer and not self.lines else None
 
         floors = None if floor is None else (floor, floor)
         if self.second_order:
@@ -211,8 +219,8 @@ class Solver:
             left, right = padded[..., :-1, :], padded[..., 1:, :]
 
         if layer and floors:
-            left, right, pushed = hydrostatic(layer, left, right, *floors, self.domain.periodic)
-            source = -pushed / dx if source is None else source - pushed / dx
+            left, right, pushed = hydrostatic(layer, left, right, *floors, self.domain.periodic, openings)
+            source = -pushed / volumes if source is None else source - pushed / volumes
         through = flux.numerical_flux(left, right, faces)
         if flux.viscous:
             through = through - flux.viscosity / dx * self._jumps(padded)
@@ -223,7 +231,8 @@ class Solver:
         if self.mesh and self.junction:
             ends = self.mesh.ends
             through = through.index_copy(-2, ends, self.junction.through(through.index_select(-2, ends), given[0]))
-        u = u - dt / dx * through.diff(dim=-2)
+        through = through if openings is None else through * openings
+        u = u - dt / volumes * through.diff(dim=-2)
         u = u if source is None else u + dt * source
         return u if drag is None else u / (1 + dt * drag), through
 
@@ -278,10 +287,11 @@ class Solver:
         """Each cell's states at its two faces, half a step on, and its floor there."""
         flux, layer = self.flux, layered(self.flux)
         at_west, at_east, rise = faces[..., :-1, :], faces[..., 1:, :], None
+        share = self.lines.whole if self.lines else self.second_order
         if layer:
-            west, east, rise = layer_edges(layer, padded, floor, self.second_order, self.domain.periodic)
+            west, east, rise = layer_edges(layer, padded, floor, share, self.domain.periodic)
         else:
-            slopes = state_slopes(flux, u, self._jumps(padded), self.second_order)
+            slopes = state_slopes(flux, u, self._jumps(padded), share)
             west, east = u - slopes, u + slopes
         outflow = flux.flux(east, at_east) - flux.flux(west, at_west)
         if layer and rise is not None:
