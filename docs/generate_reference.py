@@ -21,6 +21,7 @@ TABLES = {
     "`[viscosity]`": Viscosity,
     "`[train]`": Train,
     "`[domain]`": Extent,
+    "`[domain.geometry]`": vsrx.Geometry,
     "`[boundaries]`": settings.Boundaries,
     "`[data]`": vsrx.Data,
     "`[validation]`": settings.Validation,
@@ -30,6 +31,7 @@ TABLES = {
     "Profile: pieces": profiles.Pieces,
     "Profile: table": profiles.Knots,
     "Profile: named": profiles.Wave,
+    "Profile: raster": profiles.Raster,
     "Profile: random pieces": scenario.RandomPieces,
 }
 STUDY = {
@@ -48,7 +50,7 @@ def table(title: str, model: type, skip: tuple[str, ...] = ()) -> list[str]:
     rows = []
     for name, field in model.__pydantic_fields__.items():
         nested = inspect.isclass(field.annotation) and issubclass(field.annotation, Settings)
-        if name not in skip and not nested and name != "scenario":
+        if name not in skip and not nested and name not in ("scenario", "plane"):
             value = None if field.is_required() else field.get_default(call_default_factory=True)
             value = round(value, 4) if isinstance(value, float) else value
             default = (

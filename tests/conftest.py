@@ -13,6 +13,7 @@ import torch
 import vsrx
 import vsrx.cli
 from vsrx.base.registry import registry
+from vsrx.estimators.variational.descent import Descent
 from vsrx.testing import tiny_recipe
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -58,6 +59,14 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     registry.cache_clear()
+
+
+@pytest.fixture
+def coarsely(monkeypatch):
+    """For tests of what surrounds them, the classical estimators take few cells and few iterations by default."""
+    descend = Descent.run
+    monkeypatch.setattr("vsrx.estimators.finite_volume.CELLS", (200, 30))
+    monkeypatch.setattr(Descent, "run", lambda self, iterations: descend(self, min(iterations, 3)))
 
 
 @pytest.fixture(scope="session")

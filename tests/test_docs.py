@@ -16,7 +16,7 @@ FENCE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def briefly(monkeypatch):
+def briefly(monkeypatch, coarsely):
     """Every recipe trains for two steps, with the least validation and in this process."""
 
     def load(*arguments, **options):
@@ -26,9 +26,11 @@ def briefly(monkeypatch):
             "validation": {"folds": min(recipe.validation.folds, 1)},
         }
         changes |= {"scenario.grid": [20, 20], "scenario.cells": 100} if recipe.scenario else {}
+        changes |= {"residual.cells": 40} if recipe.domain.region and recipe.residual["name"] == "scheme" else {}
         return loading.load_recipe(recipe, changes)
 
     monkeypatch.setattr(vsrx.recipe.case, "validated", load)
+    monkeypatch.setattr("vsrx.runs.train.MAPS", 3)
     monkeypatch.setattr("loky.cpu_count", lambda **_: 1)
 
 

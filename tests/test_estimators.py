@@ -71,7 +71,7 @@ def test_a_solve_takes_from_its_guide_what_sensors_do_not_give():
     assert run.field(t=[0], x=[0.5])["density"].item() == pytest.approx(run.observations["density"].mean() + 0.1)
 
 
-def test_each_can_be_a_baseline_whatever_its_name():
+def test_each_can_be_a_baseline_whatever_its_name(coarsely):
     add("3d-var", Level)
     changes = {"validation": {"folds": 2, "baselines": [*PEERS, "3d-var"]}, "estimator": "linear"}
     held = vsrx.train("road", set=[*SMALL_ROAD.items(), *changes.items()], report=False, workers=1).metrics["held_out"]

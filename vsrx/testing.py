@@ -59,11 +59,28 @@ def check_curriculum(curriculum: Curriculum, residuals: Sequence[str] = RESIDUAL
 
 @own_torch()
 def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
-    """Check derivatives, wave speeds, consistency and conservation on the states between these (conserved) ones."""
+    """Check derivatives, wave speeds, consistency and conservation on the states between these (conserved) ones.
+
+    A flux made with `plane=True` is checked along both axes, and one with vectors for being the same every way.
+    """
     corners = torch.tensor(states, dtype=torch.float64)
     flux = flux.on(corners)
     u = torch.tensor(np.random.default_rng(0).dirichlet([0.5] * len(corners), 64)) @ corners
-    point, size = u.new_full((len(u), 2), 0.5), corners.abs().amax(0) + 1e-300
+    point = u.new_full((len(u), 3 if flux.plane else 2), 0.5)
+    assert u.shape[1] == len(flux.components), f"each state needs {', '.join(flux.components)}"
+    for law, own in flux.each_way(u, point):
+        _check_along_x(law, own, point)
+    if flux.plane:
+        along_y = flux.swapped(flux.crosswise().flux(flux.swapped(u), point))
+        assert_close(along_y, flux.flux_y(u, point), msg="crosswise and flux_y disagree")
+    if flux.plane and flux.vectors:
+        normal = u.new_tensor([0.6, 0.8])
+        turned = flux.turned(flux.flux(flux.turned(u, normal), point), normal, back=True)
+        assert_close(turned, 0.6 * flux.flux(u, point) + 0.8 * along_y, msg="the law is not the same every way")
+
+
+def _check_along_x(flux: Flux, u: torch.Tensor, point: torch.Tensor) -> None:
+    size = u.abs().amax(0).where(u.abs().amax(0) > 0, 1)
     values = flux.flux(u, point)
     assert values.shape == u.shape, f"flux gives the shape {tuple(values.shape)} for states {tuple(u.shape)}"
     assert_close(flux.admit(u), u, msg="admit changes a physical state")
@@ -83,7 +100,7 @@ def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
     assert ((slow - slack <= waves.real) & (waves.real <= fast + slack)).all(), "speeds does not bound the wave speeds"
     assert_close(flux.numerical_flux(u, u, point), values, msg="between equal states, numerical_flux is not the flux")
 
-    faces, before = u.new_full((len(u) + 1, 2), 0.5), u.sum(0)
+    faces, before = point[:1].expand(len(u) + 1, -1), u.sum(0)
     speed = 2 * fastest_between(flux, u, point) + 1e-12
     solver = Solver(flux, Domain((0, len(u)), (0, 1), periodic=True), speed_limit=speed)
     for _ in range(20):

@@ -37,7 +37,7 @@ class TimeMarching(vsrx.Curriculum):
             fit.veto_stop()
 
     def _open(self, points: Tensor) -> Tensor:
-        return points[:, 1].le(self.state["front"]).to(points.dtype)
+        return points[:, -1].le(self.state["front"]).to(points.dtype)
 
 
 def register(add: vsrx.Add) -> None:

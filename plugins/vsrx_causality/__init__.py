@@ -99,7 +99,7 @@ class Causality(vsrx.Curriculum):
             fit.unlock("gate" if passed else "longest stay")
 
     def _bin(self, anchors: Tensor) -> Tensor:
-        return (anchors[:, 1] * self.bins).long().clamp(0, self.bins - 1)
+        return (anchors[:, -1] * self.bins).long().clamp(0, self.bins - 1)
 
 
 def register(add: vsrx.Add) -> None:

@@ -130,8 +130,7 @@ class Diagram(vsrx.Flux):
         free = ((speed / self.free_speed - 0.75) / 0.15).clamp(0, 1)
         return density_at(speed).lerp(density.minimum(density_at(0.75 * speeds[-1:])), free)[..., None]
 
-    @classmethod
-    def imposable(cls) -> tuple[str, ...]:
+    def imposable(self) -> tuple[str, ...]:
         return "density", "flow"
 
     def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:

@@ -14,10 +14,11 @@ import pydantic
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.animation import Animation
     from matplotlib.figure import Figure
 
 STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-Drawing: TypeAlias = Callable[[], "Figure"]
+Drawing: TypeAlias = Callable[[], "Figure | Animation"]
 Choice = dict[str, Any]  # a component's `name`, and its options
 Choices = dict[str, dict[str, Any]]  # options by component name, in call order
 

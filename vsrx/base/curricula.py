@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Batch:
     """The anchors of one chunk of a step."""
 
-    anchors: Tensor  # (N, 2): (x, t) on the unit square
+    anchors: Tensor  # (N, axes): (x, t) on the unit square, or (x, y, t) on the unit cube
     index: Tensor  # (N,): their rows in `fit.anchors`
     residuals: Tensor  # (stacks, N, components)
 
@@ -42,7 +42,7 @@ class Curriculum(Component):
         return None
 
     def weigh_data(self, points: Tensor, misfits: Tensor) -> Tensor | None:
-        """Factors on the data loss that broadcast to (stacks, M), from points (M, 2) and misfits (stacks, M, Q)."""
+        """Factors on the data loss that broadcast to (stacks, M), from points (M, axes) and misfits (stacks, M, Q)."""
         return None
 
     def viscosity(self, schedule: Tensor) -> Tensor:

@@ -28,6 +28,11 @@ class Frame(BaseModel):
         str, tuple[float, float]
     ] = {}  # on a graph, where each starts on the axis that x then is, and its length
     route: list[str] = []  # the links along which a point that names none is counted
+    axes: str = "x"  # of space
+
+    @property
+    def plane(self) -> bool:
+        return "y" in self.axes
 
     @property
     def dated(self) -> bool:
@@ -58,7 +63,9 @@ class Frame(BaseModel):
         return values / self.factor(name)
 
     def places(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        """As the user writes them: `x`, after any `link`."""
+        """As the user writes them: `x`, after any `link`; or `x` and `y` of places (N, 2) in a plane."""
+        if x.ndim == 2:
+            return {name: values / self.factor(name) for name, values in zip("xy", x.T, strict=True)}
         if not self.links:
             return {"x": x / self.factor("x")}
         offsets, lengths = np.array([*self.links.values()]).T

@@ -96,9 +96,9 @@ class Converter:
         self.refuse_empty(time.header, times["t"])
         return times
 
-    def places(self) -> pd.Series:
-        self.refuse_empty(self.column("x").header, x := self.values("x"))
-        return x
+    def places(self, axis: str = "x") -> pd.Series:
+        self.refuse_empty(self.column(axis).header, along := self.values(axis))
+        return along
 
     def refuse_empty(self, header: str, values: pd.Series) -> None:
         if values.isna().any():

@@ -21,6 +21,10 @@ def domain_of(extent: Extent, observations: Observations) -> Domain:
     times, span = _spans(extent, frame, float(t.min()))
     read = read_times(observations, np.inf)[0] if extent.gap else (float((t - half).min()), float((t + half).max()))
     times = times or read
+    if times[0] == times[1]:
+        raise InputError("all readings are from one moment. Set domain.t to the span that you want.")
+    if extent.region:
+        return Domain.over(extent.region, times)
     if graph := observations.graph:
         span = graph.span
     ends = np.array(span) * (-1 if frame.falling else 1) if span else np.array(observations.ends or x)
@@ -30,14 +34,12 @@ def domain_of(extent: Extent, observations: Observations) -> Domain:
             f"all readings are at one place ({frame.spell('x', span[0])}), which gives no field. Add other sensors; "
             "`vsrx inspect` shows what this one holds."
         )
-    if times[0] == times[1]:
-        raise InputError("all readings are from one moment. Set domain.t to the span that you want.")
-    return Domain(span, times, extent.periodic, graph)
+    return Domain(span, times, bool(extent.periodic), graph)
 
 
 def crop(table: Table, extent: Extent) -> None:
-    if table.graph and (extent.x or extent.periodic):
-        raise InputError("a network is filled whole, so domain.x and domain.periodic must go")
+    if table.graph and (extent.x or extent.periodic or extent.geometry):
+        raise InputError("a network is filled whole, so domain.x, domain.geometry and domain.periodic must go")
     for name, span in zip("tx", _spans(extent, table.frame, table.rows["t"].min()), strict=True):
         if span:
             values, slack = table.rows[name], 1e-9 * (span[1] - span[0])
@@ -47,6 +49,14 @@ def crop(table: Table, extent: Extent) -> None:
                 low, high = (table.frame.model_copy(update={"falling": False}).spell(name, end) for end in ends)
                 raise InputError(f"domain.{name} holds no readings: they run from {low} to {high}")
             table.drop("outside the domain", ~inside)
+    if extent.region and len(outside := table.rows[~extent.region.holds(table.rows[["x", "y"]].to_numpy())]):
+        first, others = outside.iloc[0], outside["sensor"].replace("", None).nunique() - 1
+        which = f"the gauge {first['sensor']!r}" if first["sensor"] else "the reading"
+        raise InputError(
+            f"{first['source']}, row {first['row']}: {which} at x = {table.frame.spell('x', first['x'])}, y = "
+            f"{table.frame.spell('y', first['y'])} is outside the geometry{f', as are {others} more' * (others > 0)}. "
+            "Check its place and units, or list it under data.exclude."
+        )
 
 
 def _spans(extent: Extent, frame: Frame, first: float) -> tuple[tuple[float, float] | None, tuple[float, float] | None]:

@@ -19,6 +19,7 @@ from vsrx.data.points import refuse_other_clock
 from vsrx.data.readings import read_readings
 from vsrx.data.settings import Data
 from vsrx.data.sheets import read_sheets
+from vsrx.geometry.cut import lattice
 from vsrx.geometry.domain import Domain, inside
 
 TruthLike: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
@@ -27,7 +28,7 @@ UTC = "time in UTC"
 
 @dataclass(frozen=True)
 class Truth:
-    """In SI units. Each quantity is (len(t), len(x)), and NaN where it is not known."""
+    """In SI units. Each quantity is (len(t), len(x)), and NaN where it is not known. In a plane x is (places, 2)."""
 
     t: np.ndarray
     x: np.ndarray
@@ -35,12 +36,19 @@ class Truth:
 
     def within(self, domain: Domain) -> Self:
         rows, columns = inside(self.t, domain.t), inside(self.x, domain.x)
+        columns = inside(self.x, tuple(domain.region.box)).all(1) if domain.region else columns
         if not (rows.any() and columns.any()):
             raise InputError("the truth lies wholly outside the run's domain. Check its units and clock.")
         return type(self)(self.t[rows], self.x[columns], {n: v[rows][:, columns] for n, v in self.values.items()})
 
     def to_dataset(self, frame: Frame) -> xr.Dataset:
         return dataset(frame, self.values, ("t", "x"), self.t, self.x)
+
+
+def axes_of(places: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The x and y of places in a plane, if those are a whole grid in rising order."""
+    x, y = map(np.unique, places.T)
+    return (x, y) if len(x) * len(y) == len(places) and (lattice(x, y) == places).all() else None
 
 
 def dataset(frame: Frame, values: Mapping[str, np.ndarray], dims: tuple[str, ...], t: Any, x: Any) -> xr.Dataset:
@@ -57,6 +65,12 @@ def dataset(frame: Frame, values: Mapping[str, np.ndarray], dims: tuple[str, ...
             frame.places(np.asarray(x)).values(),
         )
         along, x = {"link": (dims[-1], link.astype(str))}, local * frame.factor("x")
+    if np.ndim(x) == 2 and len(dims) == 2 and (lines := axes_of(x)):
+        values = {name: v.reshape(len(t), len(lines[1]), -1) for name, v in values.items()}
+        dims, x, along = ("t", "y", "x"), lines[0], {"y": variable("y", "y", lines[1])}
+    elif np.ndim(x) == 2:
+        dims = tuple("place" if dim == "x" else dim for dim in dims)
+        x, along = x[:, 0], {"y": variable("y", dims[-1], x[:, 1])}
     data = xr.Dataset(
         {name: variable(name.removesuffix(" low").removesuffix(" high"), dims, v) for name, v in values.items()},
         {"t": variable("t", dims[0], t), "x": variable("x", dims[-1], x)} | along,
@@ -85,16 +99,17 @@ def read_truth(source: TruthLike, frame: Frame, quantities: Mapping[str, str]) -
         if path.suffix == ".nc":
             return _from_dataset(xr.load_dataset(path, engine="h5netcdf", decode_timedelta=False), frame, quantities)
         with np.load(path) as arrays:
-            fields = {name: (("t", "x"), arrays[name]) for name in quantities if name in arrays}
-            return _from_dataset(xr.Dataset(fields, {"t": arrays["t"], "x": arrays["x"]}), frame, quantities)
+            dims = ("t", "y", "x") if "y" in arrays else ("t", "x")
+            fields = {name: (dims, arrays[name]) for name in quantities if name in arrays}
+            return _from_dataset(xr.Dataset(fields, {dim: arrays[dim] for dim in dims}), frame, quantities)
 
 
 def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str]) -> Truth:
-    kinds = {"t": "s", "x": "m", **quantities}
+    kinds = {"t": "s", "x": "m", "y": "m", **quantities}
 
     def in_si(name: str) -> np.ndarray:
         values, unit = (
-            data[name].transpose("t", "x", "place", missing_dims="ignore").to_numpy(),
+            data[name].transpose("t", "y", "x", "place", missing_dims="ignore").to_numpy(),
             data[name].attrs.get("units"),
         )
         if values.dtype.kind in "Mm":
@@ -107,6 +122,12 @@ def _from_dataset(data: xr.Dataset, frame: Frame, quantities: Mapping[str, str])
     names = [name for name in quantities if name in data]
     if not names or not {"t", "x"} <= set(data.coords):
         raise InputError(f"the truth needs the coordinates t and x, and one of {', '.join(quantities)}")
+    if frame.plane != ("y" in data.coords):
+        raise InputError(f"the truth needs {'a' if frame.plane else 'no'} coordinate y, as the run has")
+    if frame.plane:
+        data = data.sortby(["y", "x"]) if "y" in data.dims else data
+        places = lattice(in_si("x"), in_si("y")) if "y" in data.dims else np.column_stack([in_si("x"), in_si("y")])
+        return Truth(in_si("t"), places, {name: in_si(name).reshape(-1, len(places)) for name in names})
     x = _placed(
         frame, pd.DataFrame({"x": in_si("x")} | ({"link": data["link"].to_numpy()} if "link" in data.coords else {}))
     )
@@ -123,7 +144,7 @@ def _placed(frame: Frame, rows: pd.DataFrame) -> pd.Series:
 
 
 def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Mapping[str, str]) -> Truth:
-    vocabulary = Vocabulary(quantities, Data(timezone=frame.timezone))
+    vocabulary = Vocabulary(quantities, Data(timezone=frame.timezone), axes=frame.axes)
     sheet = max(read_sheets(source, vocabulary), key=lambda sheet: len(sheet.columns), default=None)
     if sheet is None:
         raise InputError(f"{source} has a header but no rows")
@@ -132,8 +153,10 @@ def _from_table(source: str | Path | pd.DataFrame, frame: Frame, quantities: Map
         raise InputError(f"{sheet.source} and the run's data must both have units, or both have none")
     refuse_other_clock(sheet, table.frame, frame)
     rows = table.rows.assign(x=_placed(frame, table.rows))
-    size = rows["t"].nunique() * rows["x"].nunique()
+    axes = list(frame.axes[::-1])
+    size = rows["t"].nunique() * len(rows.drop_duplicates(axes))
     limits.refuse_above(size, limits.GRID, "times by places in the truth", "Thin it.")
     names = [name for name in quantities if name in rows]
-    wide = rows.groupby(["t", "x"])[names].mean().unstack()
-    return Truth(wide.index.to_numpy(), wide[names[0]].columns.to_numpy(), {n: wide[n].to_numpy() for n in names})
+    wide = rows.groupby(["t", *axes])[names].mean().unstack(axes).sort_index(axis=1)
+    places = wide[names[0]].columns.to_frame()[list(frame.axes)].to_numpy()
+    return Truth(wide.index.to_numpy(), places if frame.plane else places[:, 0], {n: wide[n].to_numpy() for n in names})

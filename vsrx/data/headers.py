@@ -14,7 +14,8 @@ from vsrx.data.settings import Data, Layout
 SYNONYMS = {  # from the likeliest on, each with the unit that it implies
     "t": ["timestamp", "date time", "time", "local time", "stamp", "time of day", "epoch [unix]", "unix time [unix]"],
     "date": ["local date"],
-    "x": ["position", "chainage", "km [km]", "mile [mi]"],
+    "x": ["position", "chainage", "km [km]", "mile [mi]", "easting"],
+    "y": ["northing"],
     "sensor": ["detector", "gauge", "gage"],
     "station": ["site"],
     "link": ["edge"],
@@ -65,6 +66,7 @@ class Vocabulary:
     attributes: Mapping[str, str] = field(default_factory=dict)  # numbers in a table of sensors, with default units
     synonyms: Mapping[str, Sequence[str]] = field(default_factory=dict)
     layouts: Sequence[Layout] = ()  # of well-known exports
+    axes: str = "x"  # of space
 
     def __post_init__(self) -> None:
         for layout in (self.data, *self.data.layouts.values()):
@@ -73,7 +75,7 @@ class Vocabulary:
 
     @cached_property
     def kinds(self) -> dict[str, str]:
-        return {"t": "s", "x": "m", "duration": "s", **self.attributes, **self.quantities}
+        return {"t": "s", **dict.fromkeys(self.axes, "m"), "duration": "s", **self.attributes, **self.quantities}
 
     @cached_property
     def texts(self) -> list[str]:
@@ -174,7 +176,7 @@ class Vocabulary:
             clock = re.fullmatch(r"(?i)local|(unix|epoch)(\W\w+)?", unit or "") or offset_of(unit or "") is not None
             return not suffix or bool(clock) or measures(unit or "", "s")
         if unit is None:
-            return name == "x" or not self.kinds[name]
+            return name in ("x", "y") or not self.kinds[name]
         numbered = suffix and unit[0].isdigit()
         return not numbered and (measures(unit, self.kinds[name]) or counted(unit, self.kinds[name]))
 

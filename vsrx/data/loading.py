@@ -1,6 +1,7 @@
 """From files to clean observations."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from vsrx.data.account import account
 from vsrx.data.coverage import drop_isolated, drop_strays
 from vsrx.data.extent import crop
 from vsrx.data.files import SHORTER, Files, gathered
-from vsrx.data.headers import IDS, Vocabulary, identity
+from vsrx.data.headers import IDS, Vocabulary, identity, split
 from vsrx.data.links import lay_out, read_links
-from vsrx.data.observations import PLACE, Observations, Table
+from vsrx.data.observations import Observations, Table, place_of
 from vsrx.data.readers import Reader, Screening
 from vsrx.data.readings import read_readings
 from vsrx.data.sensors import lists_sensors, names_in, read_sensors
@@ -37,13 +38,14 @@ def read_observations(
     """Read, screen and crop sensor files or DataFrames, for a flux's `own` quantities."""
     for layout in (data, *data.layouts.values()):
         zone(layout.timezone)
-    vocabulary = screening.vocabulary(own, data)
+    vocabulary = replace(screening.vocabulary(own, data), axes="xy" if extent.region else "x")
     with gathered([Path(source) for source in sources if not isinstance(source, pd.DataFrame)]) as files:
         frames = [source for source in sources if isinstance(source, pd.DataFrame)]
         table = _together(_read(files, frames, readers, vocabulary, screening), vocabulary)
         table = screening.select(table)
         if data.falling is not None:
             table.frame.falling, table.directed = data.falling, True
+        table.frame.axes = vocabulary.axes
         drop_strays(table)
         lay_out(table)
         _name_sensors(table)
@@ -62,7 +64,8 @@ def _observations(table: Table, own: dict[str, str], extent: Extent, shown: Call
     drop_isolated(table, extent)
     rows = table.rows
     x, half = -rows["x"] if table.frame.falling else rows["x"], rows.reindex(columns=["length"])["length"].fillna(0) / 2
-    rows = rows[[*PLACE, *measured]].assign(x=x).sort_values([*PLACE, *measured]).reset_index(drop=True)
+    columns = [*place_of(rows), *measured]
+    rows = rows[columns].assign(x=x).sort_values(columns).reset_index(drop=True)
     ends = float((x - half).min()), float((x + half).max())
     sources, widths = table.sources, table.widths
     if sources is not None and table.frame.falling:
@@ -108,6 +111,11 @@ def _read(
         raise InputError(f"found no table with columns for t, x and a quantity in {', '.join(unused)}")
     for tables[0].graph, note in networks.values():
         tables[0].files.append(note)
+    for sheet in sheets if vocabulary.axes == "x" and not screening.labels else ():
+        if any(split(header)[0].casefold() == "y" and sheet.cells[header].nunique() > 1 for header in sheet.cells):
+            tables[0].warnings.append(
+                f"{sheet.source} has a column y, which is not used. For a plane, give domain.geometry."
+            )
     if placed := [listing.rows for listing in sensors if {"sensor", "x"} <= set(listing.rows)]:
         listed = pd.concat(placed)
         tables[0].unread = listed[~identities(listed["sensor"]).isin(names_in(tables))]
@@ -183,15 +191,18 @@ def _name_sensors(table: Table) -> None:
     rows = table.rows
     named = rows.reindex(columns=list(IDS)).astype("str")
     sensor = named["sensor"].fillna(named["station"])
-    moving = rows.groupby(sensor)["x"].transform("nunique") > 1
+    place = rows.groupby(axes := list(rows.filter(["x", "y"]))).ngroup()
+    moving = place.groupby(sensor).transform("nunique") > 1
     times = rows.groupby("source")["t"].transform("nunique")
-    visits = rows.groupby(["source", "x"])["t"].transform("nunique")
+    visits = rows.groupby(["source", place])["t"].transform("nunique")
     # A place is a station if it is read about as often as the file's best one, and that one at most of its moments.
     best = visits.groupby(rows["source"]).transform("max")
-    few = rows.groupby("source")["x"].transform("nunique") <= best.clip(lower=30) * 0.5
+    few = place.groupby(rows["source"]).transform("nunique") <= best.clip(lower=30) * 0.5
     fixed = (visits > 1) & ((best >= 0.5 * times) | few) & (visits >= 0.02 * best)
-    places = rows["x"][fixed].drop_duplicates()
-    names = rows["x"].map(pd.Series(table.place_names(places.to_numpy()), places, "str"))
+    places = rows.loc[fixed, axes].groupby(place).first()
+    names = place.map(
+        pd.Series(table.place_names(places.to_numpy() if "y" in rows else places["x"].to_numpy()), places.index, "str")
+    )
     rows["track"] = sensor.where(moving)
     rows["sensor"] = sensor.where(sensor.notna(), names.where(fixed)).mask(moving).fillna("").astype("str")
 
@@ -211,7 +222,7 @@ def _exclude(table: Table, data: Data) -> None:
 def _merge_repeats(table: Table, vocabulary: Vocabulary) -> None:
     """Drop repeated rows, and join a sensor's quantities from several files. Readings that disagree are an error."""
     rows = table.rows
-    key = [*PLACE, *(name for name in vocabulary.labels if name in rows)]
+    key = [*place_of(rows), *(name for name in vocabulary.labels if name in rows)]
     measured = [name for name in vocabulary.quantities if name in rows]
     rows = table.drop("repeated", rows.duplicated([*key, *measured]))
     shared = rows.duplicated(key, keep=False) & (rows["sensor"] != "")

@@ -12,7 +12,12 @@ from pydantic import BaseModel
 from vsrx.base.frame import Frame
 from vsrx.geometry.graph import Graph
 
-PLACE = ["t", "x", "duration", "sensor"]
+PLACE = ["t", "x", "y", "duration", "sensor"]
+
+
+def place_of(rows: pd.DataFrame) -> list[str]:
+    """The columns that say where and when. Only a plane has y."""
+    return [name for name in PLACE if name != "y" or name in rows]
 
 
 class Fault(BaseModel):
@@ -51,6 +56,8 @@ class Table:
 
     def place_names(self, x: np.ndarray) -> list[str]:
         """For sensors that have no other."""
+        if x.ndim == 2:
+            return [f"{a:.8g} {b:.8g}" for a, b in zip(*self.frame.places(x).values(), strict=True)]
         *links, along = self.frame.model_copy(update={"falling": False}).places(x).values()
         return [" ".join([*link, f"{place:.8g}"]) for *link, place in zip(*links, along, strict=True)]
 
@@ -108,8 +115,8 @@ class Observations:
 
     @property
     def points(self) -> np.ndarray:
-        """(N, 2), as (x, t)."""
-        return np.stack([self["x"], self["t"]], -1)
+        """(N, 2) as (x, t), or in a plane (N, 3) as (x, y, t)."""
+        return self.rows.filter(["x", "y", "t"]).to_numpy(float, copy=True)
 
     @property
     def linked(self) -> bool:
@@ -126,6 +133,11 @@ class Observations:
         return self.rows[self.rows["sensor"] != ""].groupby("sensor")["x"].first().sort_values()
 
     @cached_property
+    def sites(self) -> pd.DataFrame:
+        """The same as a table, which in a plane has y too."""
+        return self.rows.groupby("sensor").first().filter(["x", "y"]).loc[self.stations.index]
+
+    @cached_property
     def period(self) -> float:
         """The usual time between a sensor's readings."""
         fixed = self.rows[self.rows["sensor"] != ""]
@@ -135,6 +147,8 @@ class Observations:
     def resolution(self, speed: float) -> tuple[float, float]:
         """Steps in t and x of a grid that holds all that the readings can show of waves at about this speed."""
         places, dt = np.unique(self.stations), self.period / 2
+        if "y" in self.rows:
+            return dt, max(speed * dt, float(np.ptp(self.points[:, :2], axis=0).max()) / 200)
         if len(places) > 1:
             return dt, min(speed * dt, float(np.diff(places).mean()) / 6)
         dt = max(dt, float(np.sqrt(np.ptp(self.points, axis=0).prod() / speed / len(self))) / 4)
@@ -154,7 +168,7 @@ class Observations:
 
     def to_frame(self) -> pd.DataFrame:
         """As a plain sensor table in the user's units, which reads back the same."""
-        frame, names = self.frame, ["t", "x", *self.quantities]
+        frame, names = self.frame, [*self.rows.filter(["t", "x", "y"]), *self.quantities]
         table = pd.DataFrame({frame.header(name): self[name] / frame.factor(name) for name in names})
         if "t" in table and frame.dated:
             table["t"] = frame.stamps(self["t"])
@@ -162,7 +176,9 @@ class Observations:
             link, table[frame.header("x")] = frame.places(self["x"]).values()
             table.insert(1, "link", link)
         if self["duration"].any():
-            table.insert(2 + bool(frame.links), "duration [s]" if frame.units else "duration", self["duration"])
+            table.insert(
+                2 + bool(frame.links or "y" in names), "duration [s]" if frame.units else "duration", self["duration"]
+            )
         return table
 
     def digest(self) -> str:

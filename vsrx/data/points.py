@@ -17,13 +17,13 @@ from vsrx.data.converter import Converter
 from vsrx.data.headers import Vocabulary
 from vsrx.data.links import on_axis
 from vsrx.data.sheets import Sheet, Source, read_sheets
-from vsrx.geometry.domain import Domain, inside
+from vsrx.geometry.domain import Domain, inside, places_of
 
 CHUNK = 250_000
 
 
 def read_points(source: Source, frame: Frame, domain: Domain | None, spelling: Vocabulary) -> Iterator[np.ndarray]:
-    """Points (N, 2) in SI units, inside the domain if there is one."""
+    """Points (N, axes) in SI units, inside the domain if there is one."""
     sheets = (sheet for sheet in read_sheets(source, spelling, CHUNK) if len(sheet.cells))
     if (first := next(sheets, None)) is None:
         raise InputError(f"{'the DataFrame' if isinstance(source, pd.DataFrame) else source} has a header but no rows")
@@ -33,6 +33,7 @@ def read_points(source: Source, frame: Frame, domain: Domain | None, spelling: V
         converter = Converter(sheet, spelling, frame)
         x = converter.places() * (-1 if frame.falling else 1)
         x = _on_graph(converter, frame, x) if frame.links else x
+        across = [converter.places("y")] if "y" in spelling.axes else []
         t = converter.times(x)["t"]
         refuse_other_clock(sheet, converter.frame, frame)
         headers = {"t": converter.time_columns()[-1].header, "x": converter.column("x").header}
@@ -40,7 +41,10 @@ def read_points(source: Source, frame: Frame, domain: Domain | None, spelling: V
             if (outside := ~inside(values, (low, high))).any():
                 ends = f"{frame.spell(name, low)} to {frame.spell(name, high)}"
                 sheet.refuse(headers[name], outside, f"is outside the trained domain, {ends}")
-        yield np.column_stack([x, t])
+        points = np.column_stack([x, *across, t])
+        if domain and domain.region and (outside := pd.Series(~domain.region.holds(points[:, :2]), x.index)).any():
+            sheet.refuse(headers["x"], outside, "and its y are outside the geometry")
+        yield points
 
 
 def _on_graph(converter: Converter, frame: Frame, x: pd.Series) -> pd.Series:
@@ -71,11 +75,12 @@ def write_rows(
     file: BinaryIO, frame: Frame, points: np.ndarray, values: dict[str, np.ndarray], dtype: str, digits: int = 12
 ) -> None:
     """Append SI values to a CSV file, in the user's units, rounded to so many digits."""
-    t, places = points[:, 1], frame.places(points[:, 0])
+    t, places = points[:, -1], frame.places(places_of(points))
     columns = {frame.header("t"): (t / frame.factor("t")).round(digits) + 0.0}
     if frame.links:
         columns["link"] = pd.Series(places["link"]).map({name: inert(name) for name in frame.links}).to_numpy()
-    columns[frame.header("x")] = places["x"].round(min(digits, 9 if frame.links else 12)) + 0.0
+    for axis in (axis for axis in "xy" if axis in places):
+        columns[frame.header(axis)] = places[axis].round(min(digits, 9 if frame.links else 12)) + 0.0
     if "t" in columns and frame.dated:
         codes, distinct = pd.factorize(t)
         columns["t"] = frame.stamps(distinct).astype(str).to_numpy()[codes]

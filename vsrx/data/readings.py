@@ -35,7 +35,9 @@ def read_readings(
     _drop(sheet, raw.isna().all(axis=1), "with no reading", table)
 
     places = _places(converter, sensors, {label for labels in parts for label, _ in labels})
-    apart = [name for name in places if name not in ("x", "link") or not set(IDS) & set(places)]  # a named probe moves
+    apart = [
+        name for name in places if name not in ("x", "y", "link") or not set(IDS) & set(places)
+    ]  # a named probe moves
     times = converter.times(places.assign(all=0).groupby(["all", *apart], dropna=False).ngroup())
     _drop(sheet, np.isinf(times["t"]), UNCLEAR, table)
     kept = sheet.cells.index
@@ -117,12 +119,13 @@ def _places(converter: Converter, sensors: Sequence[Table], in_headers: set[str]
     sheet, frame, places = converter.sheet, converter.frame, converter.texts()
     placing = next((table.frame for table in sensors if "x" in table.rows), None)
     if "x" in sheet.columns:
-        return places.assign(x=converter.places())
+        return places.assign(**{axis: converter.places(axis) for axis in converter.vocabulary.axes})
     if placing and set(IDS) & {*places, *in_headers}:
         if placing.units:
-            frame.units["x"], frame.factors["x"] = placing.units["x"], placing.factors["x"]
+            for axis in converter.vocabulary.axes:
+                frame.units[axis], frame.factors[axis] = placing.units[axis], placing.factors[axis]
         return places
-    if sheet.layout.position is None and "x" not in in_headers:
+    if (sheet.layout.position is None and "x" not in in_headers) or "y" in converter.vocabulary.axes:
         converter.column("sensor" if placing else "x")
     return places.assign(
         x=(sheet.layout.position or 0) * converter.factor("x", Column("x", sheet.layout.units.get("x")))

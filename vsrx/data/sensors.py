@@ -18,7 +18,9 @@ def lists_sensors(sheet: Sheet, vocabulary: Vocabulary) -> bool:
 def read_sensors(sheet: Sheet, vocabulary: Vocabulary) -> Table:
     converter = Converter(sheet, vocabulary)
     rows = converter.texts()
-    for name in ["x"] if "x" in sheet.columns else [name for name in vocabulary.attributes if name in sheet.columns]:
+    for name in (
+        vocabulary.axes if "x" in sheet.columns else [name for name in vocabulary.attributes if name in sheet.columns]
+    ):
         rows[name] = converter.values(name)
     return Table(rows.assign(source=sheet.source, row=rows.index), converter.frame, files=[converter.note()])
 
@@ -51,7 +53,7 @@ def join(table: Table, sensors: Sequence[Table]) -> None:
         for name in columns:
             rows[name] = rows[name].fillna(found[name]) if name in rows else found[name]
 
-    if (lost := rows.reindex(columns=["x"])["x"].isna()).any():
+    if (lost := rows.reindex(columns=["x", *rows.filter(["y"])]).isna().any(axis=1)).any():
         names_lost = sorted(rows.loc[lost, next(key for key in IDS if key in rows)].fillna("with no name").unique())
         listings = " or ".join(str(listing.rows["source"].iloc[0]) for listing in sensors)
         if lost.all():

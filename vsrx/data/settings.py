@@ -1,11 +1,14 @@
 """The keys of a recipe that say what to read."""
 
 from datetime import date, datetime, time
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat
 
 from vsrx.base.components import Settings
+from vsrx.geometry.region import Region
+from vsrx.geometry.shapes import Geometry
 from vsrx.laws.parameters import Parameter
 
 Moment = float | datetime | date | time | str
@@ -18,12 +21,27 @@ class Extent(Settings):
     """From and to; by default the data's extent. Readings outside are left out."""
     x: tuple[float | str, float | str] | None = None
     """The same in space. Text such as `"2.5 km"` has its own unit."""
-    periodic: bool = False
-    """Whether the two ends are joined."""
+    geometry: Geometry | None = None
+    """An interval, or a region of the plane, in place of `x`."""
+    periodic: bool | tuple[bool, bool] = False
+    """Whether the two ends are joined. In a plane, that may be said of x and of y in turn."""
     gap: Annotated[float, Parameter(0, unit="s")] | None = None
     """A longer time with no reading is left empty. By default the law fills it."""
     reach: Annotated[float, Parameter(0, unit="m")] | None = None
     """With `gap`: further beyond the last working sensor, the field is empty, or extrapolated if `x` is set."""
+
+    @property
+    def region(self) -> Region | None:
+        if not self.geometry or self.geometry.box.shape[1] == 1:
+            return None
+        joined = self.periodic if isinstance(self.periodic, tuple) else (self.periodic, self.periodic)
+        return _region(self.geometry.model_dump_json(), joined)
+
+
+@lru_cache(4)
+def _region(geometry: str, joined: tuple[bool, bool]) -> Region:
+    """The same one each time, so that its outline is found once."""
+    return Region(Geometry.model_validate_json(geometry), joined)
 
 
 class Layout(Settings):

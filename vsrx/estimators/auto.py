@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vsrx.estimators.linear import Linear
 from vsrx.estimators.pinn.estimator import Pinn
 from vsrx.estimators.rehearsal.estimator import Rehearsal
+from vsrx.estimators.variational.estimator import Variational
 
 if TYPE_CHECKING:
     from vsrx.problem.estimate import Estimate
+    from vsrx.problem.estimator import Estimator
     from vsrx.problem.problem import Problem
     from vsrx.problem.workspace import Workspace
 
@@ -20,6 +23,7 @@ SPARSE = 0.0075  # of the domain's length, which is the mean distance to the nea
 class Auto(Pinn):
     """`rehearsal` where the start is not read and the readings are sparse, and otherwise `pinn`. It prints which.
 
+    In a plane it is `4d-var`, unless the start and the boundary are known.
     A guide, another residual than `scheme`, or `parameters = "network"` asks for `pinn`, which alone has them.
     """
 
@@ -29,17 +33,23 @@ class Auto(Pinn):
             name, reason = begun, "the fit began so"
         note = f"The estimator is {name}, since {reason}. The key `estimator` chooses another."
         workspace.watch({"progress": 0} if self.guide else {"progress": 0, "note": note})
-        fit_in = super().fit_in if name == "pinn" else Rehearsal(training=self.training).fit_in
-        estimate = fit_in(workspace, problem)
+        others = {"rehearsal": Rehearsal(training=self.training), "4d-var": self.variational(Variational.iterations)}
+        estimate = (others[name].fit_in if name in others else super().fit_in)(workspace, problem)
         estimate.notes.insert(0, note)
         return estimate
 
+    def peer(self, problem: Problem) -> Estimator | None:
+        return Linear() if self.choice(problem)[0] == "4d-var" else super().peer(problem)
+
     def choice(self, problem: Problem) -> tuple[str, str]:
+        from vsrx.estimators.plane import decided
         from vsrx.estimators.traces import Traces
 
         if self.guide or self.learns_parameters() or self.training.residual["name"] != "scheme":
             return "pinn", "the recipe chooses parts of it"
-        if Traces(problem).initial:
+        if problem.domain.region and (not decided(problem) or problem.flux.learn):
+            return "4d-var", "the start, the boundary and the parameters in this plane are not all known"
+        if problem.domain.region or Traces(problem).initial:
             return "pinn", "the readings give the start"
         gap = _gap(problem)
         reason = f"the start is not read, and the nearest reading is on average {gap:.2%} of the domain away"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -13,9 +13,12 @@ from vsrx.estimators.guided import Guided
 from vsrx.estimators.linear import Linear
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from vsrx.problem.estimate import Estimate
     from vsrx.problem.problem import Problem
 
+CELLS = 4000, 400  # on a line, and along a plane's longer side
 MOST_NODES = 5_000_000  # that are kept of the solution: with fewer, its shocks lose their edge
 
 
@@ -25,8 +28,9 @@ class FiniteVolume(Guided):
     A side that sensors don't give in full comes from the guide, or else from linear interpolation.
     """
 
-    cells: Annotated[int, Field(ge=8, le=limits.CELLS)] = 4000
-    """Cells. A horizon that waves cross many times gets fewer."""
+    in_planes: ClassVar = True
+    cells: Annotated[int, Field(ge=8, le=limits.CELLS)] | None = None
+    """By default 4,000, or 400 along a plane's longer side. A horizon that waves cross many times gets fewer."""
     second_order: bool = True
     """False is Godunov's kind of scheme."""
 
@@ -40,7 +44,9 @@ class FiniteVolume(Guided):
 
         flux, domain, start = problem.flux, problem.domain, self.start(problem)
         crossings = problem.speed * domain.duration / domain.length
-        cells = max(8, round(self.cells / math.sqrt(max(1, crossings))))
+        cells = max(8, round((self.cells or CELLS[bool(domain.region)]) / max(1, crossings) ** (1 / len(domain.spans))))
+        if domain.region:
+            return self._in_plane(problem.to(torch.empty(0)), cells, start or Linear().fit(problem.levelled()))
         traces = Traces(problem, start or Linear().fit(problem.levelled()))
         ends: list[Any] = traces.ends
 
@@ -50,3 +56,31 @@ class FiniteVolume(Guided):
         u = Solver(flux, domain, ends, self.second_order).solve(traces.cell_means(flux, cells), t.tolist(), x)
         names, read = [*flux.components, *flux.levels], flux.read(u, grid(torch.tensor(t), x))
         return Gridded(flux, domain, names, torch.stack([read[name] for name in names]))
+
+    def _in_plane(self, problem: Problem, count: int, guess: Estimate) -> Estimate:
+        import torch
+
+        from vsrx.estimators.plane import cells_of, start_of
+        from vsrx.estimators.stretch import states_of
+        from vsrx.geometry.cells import grid_shape
+        from vsrx.geometry.cut import centres_of, shape_of
+        from vsrx.laws.boundaries import Supplied
+        from vsrx.problem.estimate import MOST_NODES, Gridded
+        from vsrx.solver.plane import PlaneSolver, timed
+
+        def guessed(places: Tensor, t: float = problem.domain.t[0]) -> Tensor:
+            return states_of(guess, timed(places.double(), t)).float()
+
+        flux, domain, cells = problem.flux, problem.domain, cells_of(problem)(count)
+        solver = PlaneSolver(flux, domain, cells, [end or Supplied() for end in problem.ends], self.second_order)
+        free, dx = torch.tensor(cells.edge.places[solver.supplied]), domain.length / count
+        times, kept = grid_shape(domain, (4 * dx / problem.speed, dx), MOST_NODES)
+        t, places = np.linspace(*domain.t, times).tolist(), centres_of(cells.region, kept)
+        names, sample, fields = [*flux.components, *flux.levels], solver.sampler(places), []
+        states = solver.states(
+            solver.cell_means(start_of(problem) or guessed), t, partial(guessed, free) if len(free) else None
+        )
+        for now, u in zip(t, states, strict=True):
+            read = flux.read(sample(u), timed(u.new_tensor(places), now))
+            fields.append(torch.stack([read[name] for name in names]))
+        return Gridded(flux.plain(), domain, names, torch.stack(fields, 1).unflatten(-1, shape_of(cells.region, kept)))

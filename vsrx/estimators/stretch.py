@@ -29,10 +29,13 @@ def changed(problem: Problem, guess: Tensor, change: Tensor, fastest: float = FA
     change = problem.swing * change
     if guess.shape[-1] == 1:
         return guess + change
-    solver, point = Solver(problem.flux, problem.domain, speed_limit=fastest * problem.speed), problem.seen_at[0]
+    point, limit = problem.seen_at[0].expand(*change.shape[:-1], -1), fastest * problem.speed
     for cut in (0.5, 0.5, 0.25, 0):
         with torch.no_grad():
-            kept = solver.admissible(guess + change, point.expand(*change.shape[:-1], 2))
+            ways = problem.flux.each_way(guess + change, point)
+            kept = torch.stack(
+                [Solver(law, problem.domain, speed_limit=limit).admissible(u, point) for law, u in ways]
+            ).all(0)
         change = change.where(kept, cut * change)
     return guess + change
 
@@ -41,7 +44,7 @@ class Stretch:
     def __init__(self, problem: Problem, traces: Traces, span: tuple[float, float]) -> None:
         """The span is on the unit interval."""
         self.problem, self.traces, (self.begin, end) = problem, traces, span
-        self.length, t, half = end - self.begin, problem.points[:, 1], problem.spans / 2
+        self.length, t, half = end - self.begin, problem.points[:, -1], problem.spans / 2
         rows = ((t - half >= self.begin - 1e-6) & (t + half <= end + 1e-6)).nonzero()[:, 0]
         self.count = max(1.0, len(rows) / MOST_READINGS)  # how many readings each of those kept stands for
         self.rows = rows[(torch.arange(int(len(rows) / self.count)) * self.count).long()]

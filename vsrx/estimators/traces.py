@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vsrx.base import limits
 from vsrx.geometry.cells import centres
 from vsrx.laws.boundaries import Boundary, Given, Supplied
 from vsrx.laws.flux import Flux
+from vsrx.laws.profiles import evaluate
 from vsrx.problem.estimate import Estimate
 from vsrx.problem.noise import denoised, noise_along
 from vsrx.problem.problem import Problem
@@ -96,13 +98,18 @@ class Traces:
 
     def _initial(self) -> Line | None:
         flux = self.problem.flux
-        line = self._line(1, 0, len(flux.components)) or self._estimated(1, 0)
+        line = self._stated() or self._line(1, 0, len(flux.components)) or self._estimated(1, 0)
         if line is None or set(flux.levels) <= set(line.names):
             return line
         points = self.problem.domain.from_unit(torch.stack([line.at, 0 * line.at], -1))
         values = dict(zip(line.names, line.values.unbind(-1), strict=True))
         read = flux.read(flux.admit(flux.state(values, points)), points)
         return Line(line.at, values | {name: read[name] for name in flux.levels})
+
+    def _stated(self) -> Line | None:
+        problem, at = self.problem, centres(limits.CELLS, self.problem.like)
+        x = problem.domain.x[0] + problem.domain.length * at.double()
+        return Line(at, {name: evaluate(own, x) for name, own in problem.initial.items()}) if problem.initial else None
 
     def _end(self, side: int) -> Boundary | None:
         line = self._line(0, side, self._incoming(side)) or self._estimated(0, side)

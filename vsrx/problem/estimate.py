@@ -10,6 +10,7 @@ from torch import Tensor
 from vsrx.base.errors import TrainingError
 from vsrx.base.process import own_torch
 from vsrx.geometry.cells import grid_shape, interpolate, nodes
+from vsrx.geometry.cut import centres_of, shape_of
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import Reconciling
@@ -62,6 +63,10 @@ class Estimate:
     def _sampled(self, kinks: np.ndarray) -> "Gridded":
         """On a grid whose inner places have moved to any kinks that are nearest to them."""
         times, count = grid_shape(self.domain, self.resolution, MOST_NODES)
+        if region := self.domain.region:
+            values = self.estimated(nodes(np.linspace(*self.domain.t, times), centres_of(region, count)))
+            grid = torch.tensor(np.stack([*values.values()])).view(-1, times, *shape_of(region, count))
+            return Gridded(self.flux, self.domain, list(values), grid, self.resolution)
         x, nearest = (
             np.linspace(*self.domain.x, count),
             np.rint((kinks - self.domain.x[0]) / self.domain.length * (count - 1)),
@@ -101,7 +106,10 @@ class Pointwise(Estimate):
 
 
 class Gridded(Pointwise):
-    """Values (names, times, places) on a grid that spans the domain, and bilinear between its nodes."""
+    """Values (names, times, places) on a grid that spans the domain, and bilinear between its nodes.
+
+    In a plane they are (names, times, rows, columns), at the centres of equal cells.
+    """
 
     def __init__(
         self,

@@ -21,6 +21,7 @@ class Estimator(Component):
     kind: ClassVar[str] = "estimator"
 
     on_graphs: ClassVar[bool] = True  # whether it has an answer on one
+    in_planes: ClassVar[bool] = False  # the same. Its points are then (x, y, t)
 
     def fit(self, problem: Problem) -> Estimate:
         raise NotImplementedError

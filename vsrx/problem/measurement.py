@@ -15,12 +15,12 @@ Field = Callable[[np.ndarray], dict[str, np.ndarray]]  # quantities (N,) at poin
 
 
 def measure(field: Callable[[Tensor], Values], flux: Flux, points: Tensor, spans: Tensor | None) -> Values:
-    """Readings (..., M) at points (M, 2), each over its span of time, of a field from (N, 2) to (..., N)."""
+    """Readings (..., M) at points (M, axes), each over its span of time, of a field from (N, axes) to (..., N)."""
     if spans is None:
         return field(points)
     offsets = (torch.arange(NODES, dtype=points.dtype, device=points.device) + 0.5) / NODES - 0.5
-    t = points[:, 1] + offsets[:, None] * spans
-    values = field(torch.stack([points[:, 0].expand_as(t), t], -1).flatten(0, 1))
+    t = points[:, -1] + offsets[:, None] * spans
+    values = field(torch.cat([points[:, :-1].expand(NODES, -1, -1), t[..., None]], -1).flatten(0, 1))
     return flux.average({name: v.unflatten(-1, t.shape) for name, v in values.items()}, -2)
 
 

@@ -34,7 +34,7 @@ def noise_of(observations: Observations, name: str) -> float:
     along = noise_along(*series, np.empty(0))
     if fixed.any() or len(rows) < 8:
         return along
-    points, values = rows[["x", "t"]].to_numpy(), rows[name].to_numpy()
+    points, values = rows.filter(["x", "y", "t"]).to_numpy(), rows[name].to_numpy()
     points = points / (np.ptp(points, axis=0) + 1e-300)
     distances, neighbours = KDTree(points).query(points, [2])  # which, for a moving sensor, are its own next readings
     if np.median(distances) * np.sqrt(len(points)) > TRACKED:

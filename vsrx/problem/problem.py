@@ -1,7 +1,7 @@
 """A flux, a domain and observations, with the scales that bring them to order one."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, Self
@@ -18,6 +18,7 @@ from vsrx.geometry.domain import Domain
 from vsrx.laws.boundaries import Boundary
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import floor_of
+from vsrx.laws.profiles import Shape
 from vsrx.solver.solver import fastest_between
 
 STILL = 0.05  # of a state's range, the swing that is assumed where nothing was seen to move
@@ -30,15 +31,21 @@ class Problem:
 
     @own_torch()
     def __init__(
-        self, flux: Flux, domain: Domain, observations: Observations, ends: Sequence[Boundary | None] = (None, None)
+        self,
+        flux: Flux,
+        domain: Domain,
+        observations: Observations,
+        ends: Sequence[Boundary | None] = (None, None),
+        initial: Mapping[str, Shape] | None = None,
     ) -> None:
         self.domain, self.observations, self.quantities = domain, observations, observations.quantities
-        self.ends = ends  # the conditions that are stated, left and right
+        self.ends = ends  # the conditions that are stated, left and right or on each of a region's `parts`
+        self.initial = initial or {}  # and the profiles that are stated of the start
         if unknown := set(self.quantities) - set(flux.quantities()):
             raise InputError(f"the readings have {min(unknown)}, which the flux {type(flux).__name__} does not")
         self.fitted: dict[str, Any] = {}  # estimates that others have started from, kept for the next
 
-        self.points = torch.tensor(domain.unit(observations.points))  # (M, 2), on the unit square
+        self.points = torch.tensor(domain.unit(observations.points))  # (M, axes), on the unit box
         self.spans = torch.tensor(observations["duration"] / domain.duration)  # (M,), the same
         values = torch.stack([torch.tensor(observations[name]) for name in self.quantities], -1)
         self.known, self.values = values.isfinite().double(), values.nan_to_num()  # (M, quantities)
@@ -60,7 +67,9 @@ class Problem:
         # A state is centre + scale z, with z of unit range. Momentum may be seen only as zero; its flux then says how
         # large it will grow.
         self.centre = (states.amax(0) + states.amin(0)) / 2
-        self.scale = _or_else(_range(states).maximum(_range(flux.flux(states, where)) / self.speed), self.centre)
+        self.scale = _or_else(
+            _each_way(flux, _range(states).maximum(_range(flux.flux(states, where)) / self.speed)), self.centre
+        )
         self.ranges = _or_else(_range(filled), filled[0])  # of each quantity, as read
         self.sizes = _or_else(
             _range(filled).maximum(self._responses(self.scale)), filled[0]
@@ -76,7 +85,9 @@ class Problem:
             @ changes
             / self.speed
         )
-        self.swing = (swing := changes.maximum(carried)).where(swing > 1e-6 * self.scale, STILL * self.scale)
+        self.swing = (swing := _each_way(flux, changes.maximum(carried))).where(
+            swing > 1e-6 * self.scale, STILL * self.scale
+        )
         self.reading_swing = _or_else(self._responses(self.swing), self.sizes)
         self.time_scale = min(domain.duration, domain.length / self.speed)  # in which z is expected to change
         self.viscosity_unit = self.speed * domain.length
@@ -89,7 +100,7 @@ class Problem:
     def _responses(self, size: Tensor) -> Tensor:
         """The range of each quantity that is read, over a range of the state of this size about its centre."""
         nudged = self.flux.admit(self.centre + torch.cat([size.diag(), -size.diag()]) / 4)
-        read = self.flux.read(nudged, self.seen_at[:1].expand(len(nudged), 2))
+        read = self.flux.read(nudged, self.seen_at[:1].expand(len(nudged), -1))
         return torch.stack([2 * _range(read[name]) for name in self.quantities])
 
     def levelled(self) -> Self:
@@ -108,7 +119,7 @@ class Problem:
 
     def under(self, flux: Flux) -> "Problem":
         """The same readings under a flux whose parameters are now fixed."""
-        return Problem(flux.with_values({"learn": ()}), self.domain, self.observations, self.ends)
+        return Problem(flux.with_values({"learn": ()}), self.domain, self.observations, self.ends, self.initial)
 
     def to(self, like: Tensor) -> Self:
         """A copy whose tensors have this dtype and device."""
@@ -132,6 +143,11 @@ def _admitting(flux: Flux, read: dict[str, Tensor], where: Tensor) -> Flux:
         if isinstance(value := getattr(plain, name), float) and low < factor * value < high:
             tries.append(flux.with_values({name: factor * value}))
     return min(tries, key=lambda one: max(_share_outside(one, read, where, 0.05), 0.02)) if flux.learn else flux
+
+
+def _each_way(flux: Flux, sizes: Tensor) -> Tensor:
+    """In a plane, a vector is as large along y as along x."""
+    return sizes.maximum(flux.swapped(sizes)) if flux.plane else sizes
 
 
 def _range(values: Tensor) -> Tensor:

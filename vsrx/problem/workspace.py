@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from vsrx.problem.estimate import Estimate, Gridded
 from vsrx.problem.problem import Problem
 
 CHECKPOINT = "checkpoint.safetensors"
+DOMAIN = TypeAdapter(Domain)
 Watcher = Callable[[Mapping[str, Any]], None]
 # Of an estimate.
 NOTES: dict[str, Any] = {"warnings": [], "learned": {}, "notes": [], "seconds": 0.0, "method": "", "banded": False}
@@ -58,7 +59,10 @@ class Workspace:
 
     def save(self, estimate: Estimate, **state: Any) -> None:
         """Keep an estimate, with the tensors and JSON values from which its fit can go on. With none, it is final."""
-        model = {"flux": choice_of(estimate.flux.plain()), "domain": asdict(estimate.domain)} | estimate.describe()
+        model = {
+            "flux": choice_of(estimate.flux.plain()),
+            "domain": DOMAIN.dump_python(estimate.domain, mode="json"),
+        } | estimate.describe()
         notes = {name: getattr(estimate, name) for name in ("estimator", "history", "events", *NOTES)}
         archive.save(self.folder / CHECKPOINT, {"finished": not state, "model": model} | notes | state)
 
@@ -71,7 +75,7 @@ class Workspace:
         saved = self.load()
         try:
             model = saved["model"]
-            flux, domain = build("flux", model["flux"]), TypeAdapter(Domain).validate_python(model["domain"])
+            flux, domain = build("flux", model["flux"]), DOMAIN.validate_python(model["domain"])
             estimate: Estimate
             if name := saved["estimator"]:
                 estimator: Any = registry().find("estimator", name).cls

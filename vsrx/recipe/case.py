@@ -23,6 +23,7 @@ from vsrx.laws.optional import Calibrating, Determining
 from vsrx.problem.problem import Problem
 from vsrx.recipe.loading import Changes, RecipeLike, load_recipe, merged, pairs, validated
 from vsrx.recipe.settings import Recipe
+from vsrx.solver.plane_simulation import PlaneSimulation
 from vsrx.solver.simulation import Simulation
 
 Sources: TypeAlias = Source | Sequence[Source] | None
@@ -61,21 +62,25 @@ def _extent(recipe: Recipe) -> Domain:
     scenario, t, x = recipe.scenario, recipe.domain.t, recipe.domain.x
     if scenario is None:
         raise InputError("the recipe has neither a scenario nor data files. Give sensor files with --data.")
-    if not (t and x and isinstance(t[0], float) and isinstance(t[1], float)):
+    if not (t and (x or recipe.domain.region) and isinstance(t[0], float) and isinstance(t[1], float)):
         raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
     a = Frame.si(scenario.units.get("t", ""))
-    low, high = places(recipe.domain, Frame.si(scenario.units.get("x", "")))
+    if recipe.domain.region and t[0] < t[1]:
+        return Domain.over(recipe.domain.region, (t[0] * a, t[1] * a))
+    low, high = places(recipe.domain, Frame.si(scenario.units.get("x", ""))) or (0, 0)
     if not (t[0] < t[1] and low < high):
         raise InputError("a scenario needs domain.t and domain.x, each as two rising numbers")
-    return Domain((low, high), (t[0] * a, t[1] * a), recipe.domain.periodic)
+    return Domain((low, high), (t[0] * a, t[1] * a), bool(recipe.domain.periodic))
 
 
 def simulation_of(recipe: Recipe) -> Simulation:
     domain, scenario = _extent(recipe), recipe.scenario
     assert scenario
     true = scenario.flux if "name" in scenario.flux else recipe.flux | {"learn": [], "bounds": {}} | scenario.flux
-    flux = build("flux", true, "scenario.flux")
-    return Simulation(scenario, flux, domain, recipe.build_boundaries())
+    flux = build("flux", true | {"plane": recipe.flux.get("plane")}, "scenario.flux")
+    return (PlaneSimulation if domain.region else Simulation)(
+        scenario, flux, domain, recipe.build_boundaries(), recipe.initial
+    )
 
 
 def example_of(recipe: Recipe) -> list[pd.DataFrame]:
@@ -101,6 +106,8 @@ def load_case(recipe: Recipe, sources: Sequence[Source], truth: TruthLike | None
         recipe = load_recipe(recipe, recipe.on_graph)
     if observations.graph:
         _check_for_graph(recipe)
+    if recipe.initial and observations.frame.falling:
+        raise InputError("initial cannot be given where positions fall in the direction of flow")
     domain, known = domain_of(recipe.domain, observations), None
     truth = recipe.truth if truth is None else truth
     if truth is not None:
@@ -135,4 +142,4 @@ def determined(recipe: Recipe, observations: Observations) -> list[str]:
 def pose(recipe: Recipe, observations: Observations, domain: Domain, flux: Flux | None = None) -> Problem:
     """Under the recipe's flux, or under one that has been fitted."""
     ends, flux = recipe.build_boundaries(), flux or build("flux", recipe.flux)
-    return Problem(flux, domain, observations, ends[::-1] if observations.frame.falling else ends)
+    return Problem(flux, domain, observations, ends[::-1] if observations.frame.falling else ends, recipe.initial)

@@ -12,13 +12,15 @@ from vsrx.base.errors import InputError, nearest
 from vsrx.base.registry import build, choice_of, registry
 from vsrx.base.validation import explained
 from vsrx.geometry.domain import Domain
+from vsrx.geometry.shapes import PRIMITIVES
 from vsrx.laws.profiles import profile_form, sampled
 from vsrx.recipe.formats import upgraded
 from vsrx.recipe.settings import MANY, OFFERED, ONE, Recipe
+from vsrx.recipe.space import settle_conditions, settle_geometry
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Path
 Changes = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
-PROFILES = ("scenario.initial", "scenario.left", "scenario.right")
+PROFILES = ("initial", "scenario.initial", "scenario.left", "scenario.right")
 
 
 def shipped() -> dict[str, Path]:
@@ -78,6 +80,8 @@ def merged(source: RecipeLike, changes: Changes, own_data: bool) -> dict[str, An
     else:
         raw = _read(locate(source), ())
     if not own_data:
+        if isinstance(scenario := raw.get("scenario"), dict) and not scenario.get("initial"):
+            raw.pop("initial", None)  # which was the scenario's
         for path in ("scenario", "truth", "domain.t", "data.files", *["domain.x"] * (not raw.get("boundaries"))):
             table, _, key = path.rpartition(".")
             if isinstance(holder := raw.get(table) if table else raw, dict):
@@ -100,7 +104,10 @@ def validated(raw: dict[str, Any], domain: Callable[[Recipe], Domain] | None = N
 
     def table(function: Callable[..., Any], path: tuple[str, ...]) -> dict[str, list[float]]:
         extent = spans["own" if path[0] == "scenario" and path[1] != "flux" else "si"]
-        if not (span := extent.t if {"left", "right"} & set(path) else extent.x):
+        in_time = path[0] == "boundaries" or bool({"left", "right"} & set(path))
+        if plain.domain.region and not in_time:
+            return sampled(function, *plain.domain.region.spans)
+        if not (span := extent.t if in_time else extent.x):
             raise InputError(f"{'.'.join(path)} is a function, which needs the recipe to have a domain")
         return sampled(function, span)
 
@@ -200,6 +207,12 @@ def _surviving(old: dict[str, Any], new: Mapping[str, Any], path: str) -> dict[s
         fields = vars(registry().find(ONE[path], new["name"]).cls)["__pydantic_fields__"]
         kept = {key: value for key, value in old.items() if key in fields and key not in ("bounds", "rate")}
         return kept | ({"learn": [name for name in kept["learn"] if name in fields]} if "learn" in kept else {})
+    if path == "initial" and set(new) - set(old) and len(new) >= len(old):  # that of another law
+        return {}
+    if path == "domain" and {"x", "geometry"} & set(new):  # either takes the place of the other
+        return {key: value for key, value in old.items() if key != ("x" if "geometry" in new else "geometry")}
+    if path == "domain.geometry" and set(PRIMITIVES) & set(new) - set(old):
+        return {}
     if path.startswith("boundaries.") and path.count(".") == 1 and "name" in new:
         return {}
     if (path.rpartition(".")[0] in PROFILES or profile_form(old, "") != "") and profile_form(
@@ -219,6 +232,7 @@ def _validate(raw: dict[str, Any]) -> Recipe:
             raw[key] = {name: {} if table is True else table for name, table in raw[key].items() if table is not False}
     with explained(Recipe):
         recipe = Recipe(**raw)
+    settle_geometry(recipe)
 
     for key, kind in ONE.items():
         if (table := getattr(recipe, key)) is not None:
@@ -228,15 +242,7 @@ def _validate(raw: dict[str, Any]) -> Recipe:
         tables = getattr(recipe, key)
         for name in tables:
             tables[name] = build(kind, tables[name] | {"name": name}, f"{key}.{name}").options()
-    flux = build("flux", recipe.flux)
-    for side, end in zip(("left", "right"), recipe.build_boundaries(), strict=True):
-        if end:
-            end.check(flux, f"boundaries.{side}")
-            setattr(recipe.boundaries, side, choice_of(end))
-    names = [choice["name"] for choice in recipe.boundaries.stated().values()]
-    recipe.domain.periodic |= "periodic" in names
-    if recipe.domain.periodic and set(names) - {"periodic"}:
-        raise InputError("a periodic domain has no ends, so its other boundaries must go")
+    settle_conditions(recipe)
     for name in recipe.validation.baselines:
         build("estimator", {"name": name}, "validation.baselines")
 

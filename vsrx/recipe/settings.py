@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from pydantic import Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt
 
 from vsrx.base.components import Choice, Choices, Settings
 from vsrx.base.registry import build, choice_of
 from vsrx.data.settings import Data, Extent
 from vsrx.estimators.pinn.settings import Training
+from vsrx.geometry.region import REST
 from vsrx.laws.boundaries import Boundary
+from vsrx.laws.profiles import Shape
 from vsrx.problem.estimator import Estimator
 from vsrx.solver.scenario import Scenario
 
@@ -40,12 +42,18 @@ class Windows(Settings):
 
 
 class Boundaries(Settings):
-    """Conditions at the two ends. One that is not stated follows from the readings along its end, or is estimated."""
+    """Conditions at the two ends, or on each named part of a plane's boundary. One that is not stated follows from the
+    readings along its end, or is estimated."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Choice] = Field(init=False)
 
     left: Choice | None = None
-    """`name` and options, at the low end of `domain.x`."""
+    """`name` and options, at the low end of x."""
     right: Choice | None = None
     """The same at the high end."""
+    rest: Choice | None = None
+    """The same wherever no other is stated."""
 
     def stated(self) -> dict[str, Choice]:
         return {side: choice for side, choice in self if choice}
@@ -70,6 +78,8 @@ class Recipe(Training):
     """A file to score against; it never reaches training."""
     on_graph: dict[str, Any] = {}
     """Changes by dotted key, which are made if the data make a network of links and the estimator is `auto`."""
+    initial: dict[str, Shape] = {}
+    """Profiles of the start that are known, by quantity, in SI units. In a plane, some may be left to be estimated."""
     domain: Extent = Field(default_factory=Extent)
     boundaries: Boundaries = Field(default_factory=Boundaries)
     data: Data = Field(default_factory=Data)
@@ -88,7 +98,12 @@ class Recipe(Training):
         return build("estimator", table or self.estimator, where, guide=guide, **offered)
 
     def build_boundaries(self) -> list[Boundary | None]:
-        return [choice and build("boundary", choice, f"boundaries.{side}") for side, choice in self.boundaries]
+        """Left and right, or on each of the region's parts."""
+        built = {
+            side: build("boundary", choice, f"boundaries.{side}") for side, choice in self.boundaries.stated().items()
+        }
+        parts = region.parts if (region := self.domain.region) else ("left", "right")
+        return [built.get(part, built.get(REST)) for part in parts]
 
     def member(self, number: int) -> "Recipe":
         return self.with_train(seed=(self.train.seed + number * 1_000_003) % 2**63)

@@ -69,6 +69,8 @@ def main_quantity(run: StoredRun) -> str:
 
 
 def _shown(run: StoredRun, quantity: str | None) -> tuple[str, Truth | None]:
+    if run.domain.region:
+        raise InputError("this plot is of a line. For a plane there are `maps`, `gauges` and `animation`.")
     name = quantity or main_quantity(run)
     return name, run.truth if run.truth and name in run.truth.values else None
 
@@ -162,11 +164,13 @@ def mass_balance(run: StoredRun) -> Figure:
     flux, frame, found = run.flux, run.frame, budget(run)
     if found is None:
         raise InputError(f"the data do not determine {' and '.join(flux.components)}, so there is no balance")
-    figure, axes = canvas(1, len(flux.components))
-    for k, (panel, name) in enumerate(zip(axes[0], flux.components, strict=True)):
+    figure, axes = canvas(1, len(found.names))
+    for k, (panel, name) in enumerate(zip(axes[0], found.names, strict=True)):
         panel.plot(frame.show("t", found.t), found.stored[:, k], label="change in the total")
         panel.plot(frame.show("t", found.t), found.brought[:, k], "--", label="in, less out, plus sources")
-        panel.set_title(f"Integral of {name} over x" + (", in SI units" if frame.units else ""))
+        panel.set_title(
+            f"Integral of {name} over {' and '.join(frame.axes)}" + (", in SI units" if frame.units else "")
+        )
         time_axis(panel, frame)
     axes[0, 0].legend(loc="best")
     return figure

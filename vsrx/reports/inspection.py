@@ -21,6 +21,8 @@ def understood(observations: Observations) -> Section:
     span = {name: " to ".join(frame.spell(name, end) for end in ends[name]) for name in "tx"}
     links = len(frame.links)
     place = f"On a network of {links} links" if links else f"Place, in the direction of flow: {span['x']}"
+    if frame.plane:
+        place = f"x: {span['x']}. y: {' to '.join(frame.spell('y', end) for end in rows['y'].agg(['min', 'max']))}"
     others = f" and {moving:,} other points" if moving else ""
     clock = "of a typical day" if frame.typical else frame.timezone
     summary = (
@@ -43,7 +45,13 @@ def describe(application: Application, observations: Observations) -> list[Secti
     if len(stations):
         by_sensor = rows.groupby("sensor")
         stamps = ((rows["t"][rows["sensor"] != ""] - rows["t"].min()) / observations.period).round().nunique()
-        table = pd.DataFrame({frame.header(n): v for n, v in frame.places(stations.to_numpy()).items()}, stations.index)
+        table = pd.DataFrame(
+            {
+                frame.header(n): v
+                for n, v in frame.places((observations.sites if frame.plane else stations).to_numpy()).items()
+            },
+            stations.index,
+        )
         table["coverage [%]"] = (100 * by_sensor.size() / stamps).clip(upper=100)
         for name in observations.quantities:
             table[f"mean {frame.header(name)}"] = frame.show(name, by_sensor[name].mean())

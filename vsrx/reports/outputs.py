@@ -3,10 +3,11 @@
 import base64
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import jinja2
@@ -14,9 +15,9 @@ import matplotlib
 import pandas as pd
 import tomli_w
 import xarray as xr
-from matplotlib.figure import Figure
+from matplotlib.animation import Animation
 
-from vsrx.base.components import Section
+from vsrx.base.components import Drawing, Section
 from vsrx.base.files import replacing, write
 from vsrx.base.process import own_torch
 from vsrx.base.registry import naming_plugins
@@ -24,7 +25,7 @@ from vsrx.data.grids import Truth
 from vsrx.data.points import write_rows
 from vsrx.geometry.cells import nodes
 from vsrx.recipe.settings import Recipe
-from vsrx.reports import figures, metrics, parameters
+from vsrx.reports import figures, maps, metrics, parameters
 from vsrx.reports.application import Application
 from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv, as_text
@@ -48,6 +49,8 @@ def write_results(run: StoredRun, report: bool) -> list[Section]:
     """Gives the application's answers."""
     t, x = run.axes()
     write_netcdf(Truth(t, x, run.whole).to_dataset(run.frame), run.folder / "field.nc")
+    if run.domain.region:
+        maps.write_vtk(run, run.folder / "vtk")
     if run.recipe.application:
         with replacing(run.folder / "field.csv") as file:
             for rows in (slice(row, row + 1000) for row in range(0, len(t), 1000)):
@@ -107,15 +110,23 @@ def write_page(
     write(path, template.render(context, as_text=as_text, picture=_picture))
 
 
-def _picture(draw: Callable[[], Figure]) -> dict[str, Any]:
+def _picture(draw: Drawing) -> dict[str, Any]:
     """Its width on the page, in pixels, and its bytes as text."""
     with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
         figure, png = draw(), io.BytesIO()
+        if isinstance(figure, Animation):
+            with TemporaryDirectory() as scratch:
+                figure.save(path := Path(scratch, "animation.gif"), "pillow", dpi=100)
+                return {"width": 600, "kind": "gif", "data": base64.b64encode(path.read_bytes()).decode()}
         for axes in figure.axes:
             if axes.get_yscale() == "log":
                 axes.yaxis.set_major_formatter("{x:.0e}")
         figure.savefig(png, format="png", dpi=130, pil_kwargs={"compress_level": 3})
-    return {"width": round(100 * figure.get_figwidth()), "data": base64.b64encode(png.getvalue()).decode()}
+    return {
+        "width": round(100 * figure.get_figwidth()),
+        "kind": "png",
+        "data": base64.b64encode(png.getvalue()).decode(),
+    }
 
 
 def _scores(run: StoredRun, rows: dict[str, dict[str, Any]], first: str) -> pd.DataFrame:
@@ -162,9 +173,19 @@ def _field(run: StoredRun) -> Iterator[Section]:
     span, windows = None, run.manifest.windows
     if len(run.manifest.spans) > 1 or len(windows) > MOST_WINDOWS:
         span, text = windows[len(windows) // 2], f"One of {len(windows)} windows is shown. {text}"
-    maps = [partial(figures.field, run, name, span) for name in names]
-    if not run.domain.graph:
-        yield Section("Field", text.strip(), figures=[*maps, partial(figures.profiles, run)])
+    if run.domain.region:
+        yield Section(
+            "Field", text.strip(), figures=[*(partial(maps.maps, run, n) for n in names), partial(maps.animation, run)]
+        )
+        if read := [n for n in names if run.observations.rows.query("sensor != ''")[n].count()]:
+            yield Section(
+                "Gauges",
+                "The field at each gauge, with its readings in red.",
+                figures=[partial(maps.gauges, run, n) for n in read],
+            )
+    elif not run.domain.graph:
+        diagrams = [partial(figures.field, run, name, span) for name in names]
+        yield Section("Field", text.strip(), figures=[*diagrams, partial(figures.profiles, run)])
     if learned := run.metrics["parameters"]:
         rows = [
             (
@@ -188,7 +209,7 @@ def _field(run: StoredRun) -> Iterator[Section]:
 
 def _method(run: StoredRun) -> Iterator[Section]:
     if len(run.history):
-        yield Section("Stacks", figures=[partial(figures.stacks, run)])
+        yield from [Section("Stacks", figures=[partial(figures.stacks, run)])] * (not run.domain.region)
         text = "Losses steer training. They are not errors."
         yield Section("Training", text, {"events": run.events}, [partial(figures.training, run)])
     if set(run.flux.components) <= set(run.quantities) and not run.domain.graph:

@@ -51,12 +51,12 @@ def blend(t: np.ndarray, window: tuple[float, float]) -> np.ndarray:
 
 def folds(observations: Observations, domain: Domain, count: int) -> list[np.ndarray]:
     """Which readings each fold holds out: whole fixed sensors, and space-time blocks of the rest."""
-    places = np.unique(observations.stations)
+    fixed, place = observations["sensor"] != "", np.unique(observations.points[:, :-1], axis=0, return_inverse=True)[1]
+    places = np.unique(place[fixed])
     # The outermost sensors stay in where there are enough others: a fold without one would be extrapolating.
     inner = places[1:-1] if len(places) > 4 else places if len(places) > 2 else places[:0]
-    fixed, x = observations["sensor"] != "", observations["x"]
     unit = domain.unit(observations.points).clip(0, 1 - 1e-9)
-    block = (unit[:, 1] * BLOCKS).astype(int) + (unit[:, 0] * 2).astype(int) * (count // 2)
-    later = unit[:, 1] > 0  # the initial state stays in too
-    held = [np.where(fixed, np.isin(x, inner[k::count]), later & (block % count == k)) for k in range(count)]
+    block = (unit[:, -1] * BLOCKS).astype(int) + (unit[:, 0] * 2).astype(int) * (count // 2)
+    later = unit[:, -1] > 0  # the initial state stays in too
+    held = [np.where(fixed, np.isin(place, inner[k::count]), later & (block % count == k)) for k in range(count)]
     return [mask for mask in held if mask.any() and not mask.all()]

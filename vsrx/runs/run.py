@@ -23,6 +23,8 @@ from vsrx.data.observations import Observations
 from vsrx.data.points import read_points
 from vsrx.data.settings import Data
 from vsrx.geometry.cells import middles, nodes
+from vsrx.geometry.cut import centres_of, lattice
+from vsrx.geometry.domain import places_of
 from vsrx.laws.flux import Flux
 from vsrx.problem.estimate import Estimate
 from vsrx.problem.workspace import Workspace
@@ -120,20 +122,32 @@ class StoredRun:
         return other
 
     def predict(self, where: pd.DataFrame | str | Path, stack: int | None = None) -> xr.Dataset:
-        """Every quantity at the rows of a table with columns t and x, along the dimension `point`."""
+        """Every quantity at the rows of a table with columns t, x and in a plane y, along the dimension `point`."""
         points = np.concatenate([*self.points(where)])
-        answers = dataset(self.frame, self.values(points, stack), ("point",), points[:, 1], points[:, 0])
+        answers = dataset(self.frame, self.values(points, stack), ("point",), points[:, -1], places_of(points))
         return answers.assign_attrs({"notes": " ".join(notes)} if (notes := self.explained(self.tally(points))) else {})
 
-    def field(self, t: Any = None, x: Any = None, stack: int | None = None, link: str | None = None) -> xr.Dataset:
+    def field(
+        self, t: Any = None, x: Any = None, stack: int | None = None, link: str | None = None, y: Any = None
+    ) -> xr.Dataset:
         """Every quantity on a grid of times and places, by default the run's own. `link` is one of a network's."""
         times, places = self.axes()
         first = self.frame.stamps(times[:1])[0]
         if getattr(t, "attrs", {}).get("long_name") == UTC:  # the t of another field
             t = pd.to_datetime(np.atleast_1d(t), utc=True)
         if t is not None:
-            times = next(self.points(pd.DataFrame({"t": t, "x": self.frame.places(places[:1])["x"][0]})))[:, 1]
-        if x is not None:
+            anywhere = self.frame.places(places[:1] if places.ndim == 1 else self.observations.points[:1, :2])
+            times = next(self.points(pd.DataFrame({"t": t} | {axis: anywhere[axis][0] for axis in self.frame.axes})))[
+                :, -1
+            ]
+        if self.frame.plane:
+            lines = zip("xy", (x, y), map(np.unique, places.T), strict=True)
+            places = lattice(
+                *(own if given is None else np.unique(given) * self.frame.factor(name) for name, given, own in lines)
+            )
+        elif y is not None:
+            raise InputError("this run is not in a plane, so it has no y")
+        elif x is not None:
             places = next(
                 self.points(pd.DataFrame({"t": first, "x": np.asarray(x)} | ({"link": link} if link else {})))
             )[:, 0]
@@ -146,20 +160,30 @@ class StoredRun:
         trained = self.recipe.data.model_dump(include={"dayfirst", "yearfirst"})
         with explained(Data):
             data = Data(timezone=self.frame.timezone, **trained | spelling)
-        return read_points(table, self.frame, None if self.manifest.coverage else self.domain, Vocabulary({}, data))
+        return read_points(
+            table,
+            self.frame,
+            None if self.manifest.coverage else self.domain,
+            Vocabulary({}, data, axes=self.frame.axes),
+        )
 
     def axes(self) -> tuple[np.ndarray, np.ndarray]:
         times, places = self.manifest.grid
         limits.refuse_above(times * places, limits.GRID, "nodes in the grid", "The run folder is damaged.")
+        if self.domain.region:
+            limits.refuse_above(times * places**2, limits.GRID, "nodes in the grid", "The run folder is damaged.")
+            return np.linspace(*self.domain.t, times), centres_of(self.domain.region, places)
         x, spans = np.linspace(*self.domain.x, places), np.array(self.manifest.spans)
         x = self.domain.graph.places(x[1] - x[0]) if self.domain.graph else x
         if not self.manifest.coverage:
             return np.linspace(*self.domain.t, times), x
         counts = (np.diff(spans)[:, 0] / np.diff(spans).sum() * (times - 1)).round().clip(2).astype(int)
-        return np.concatenate([middles(span, count) for span, count in zip(spans, counts, strict=True)]), x
+        return np.concatenate([middles(span, count) for span, count in zip(spans.tolist(), counts, strict=True)]), x
 
     def seen(self, points: np.ndarray) -> np.ndarray:
-        """A `Seen` for each of the points (N, 2)."""
+        """A `Seen` for each of the points (N, axes)."""
+        if self.domain.region:
+            return np.where(self.domain.region.holds(points[:, :2]), Seen.OBSERVED, Seen.OUT_OF_REACH)
         return self.manifest.coverage.seen(points) if self.manifest.coverage else np.zeros(len(points), int)
 
     def tally(self, points: np.ndarray) -> np.ndarray:
@@ -190,7 +214,7 @@ class StoredRun:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def values(self, points: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:
-        """Each quantity that the data determine at points (N, 2), and its band if it has one.
+        """Each quantity that the data determine at points (N, axes), and its band if it has one.
 
         It is NaN where nothing was observed. A run that extrapolates anywhere also gives `extrapolated`, as 0 or 1.
         """
@@ -213,8 +237,8 @@ class StoredRun:
         sums = defaultdict(
             lambda: np.zeros((2, len(points))), {name: np.zeros((2, len(points))) for name in self.quantities}
         )
-        for window, index in self._windows_of(points[:, 1]):
-            weight = plan.blend(points[index, 1], self.manifest.windows[window])
+        for window, index in self._windows_of(points[:, -1]):
+            weight = plan.blend(points[index, -1], self.manifest.windows[window])
             unknown = set(self.quantities) - set(self.manifest.contents[window].reported)
             for member in range(self.manifest.members):
                 estimate = self.estimate(window, member)

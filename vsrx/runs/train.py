@@ -7,6 +7,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import tomli_w
 
 from vsrx.base import limits
@@ -40,6 +41,7 @@ from vsrx.runs.folder import (
 from vsrx.runs.jobs import Job
 
 FIELD_NODES = 4_000_000
+MAPS, MAP_CELLS = 41, (64, 200)  # of a plane's written field: its times, and its cells along the longer side
 
 
 @contextmanager
@@ -161,6 +163,8 @@ def _settle(manifest: Manifest, chosen: Recipe, observations: Observations) -> N
 def field_shape(manifest: Manifest, estimate: Estimate, observations: Observations) -> tuple[int, int]:
     """A record with gaps may be long, so its field has no more times than its readings."""
     dt, dx = estimate.resolution
+    if manifest.domain.region:
+        return MAPS, int(np.clip(round(manifest.domain.length / dx), *MAP_CELLS))
     answered = replace(manifest.domain, t=(0, sum(end - start for start, end in manifest.spans)))
     return grid_shape(answered, (max(dt, observations.period) if manifest.coverage else dt, dx), FIELD_NODES)
 

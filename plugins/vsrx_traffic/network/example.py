@@ -19,7 +19,7 @@ def interchange() -> dict[str, pd.DataFrame]:
     """Its links, and a minute's count and speed at each station. No station's speed shows the incident."""
     graph, rng = vsrx.Graph(tuple(vsrx.Link(*link) for link in LINKS)), np.random.default_rng(0)
     mesh = vsrx.Mesh(graph, 100, like := torch.empty(0, dtype=torch.float64, device="cpu"))
-    lanes = like.new_tensor([link.width for link in graph.links])[np.append(mesh.link, 0), None]
+    lanes = like.new_tensor(graph.widths[np.append(mesh.link, 0), None])
     flux = Links.of(29 + 0 * lanes, 5 + 0 * lanes, 0.024 * lanes, 0.13 * lanes)
     solver = vsrx.Solver(flux, vsrx.Domain(graph.span, (0, 1)), second_order=0).on(mesh, DemandAndSupply(mesh))
     *cells, blocked = mesh.cell_of(

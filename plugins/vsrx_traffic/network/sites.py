@@ -35,7 +35,7 @@ def gaps_of(setting: Setting) -> list[Gap]:
         joined = route.own[0] not in graph.entries, bool(graph.onward[route.own[-1]])
         for a, b in pairwise([-1] * joined[0] + cuts + [len(cells)] * joined[1]):
             if b > a + 2:
-                found.append(Gap(cells[a + 1 : b - 1], *(cells[k] if k in cuts else None for k in (a, b))))
+                found.append(Gap(cells[a + 1 : b - 1], *(int(cells[k]) if k in cuts else None for k in (a, b))))
     return found
 
 

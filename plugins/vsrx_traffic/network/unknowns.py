@@ -48,7 +48,7 @@ class Unknowns:
         self.least, self.most = torch.tensor([[neck.least for neck in necks], [neck.most for neck in necks]]).float()
         self.faces = torch.tensor([cell + 1 for gap in gaps for cell in gap.cells]).long()  # of all gaps, in a row
         self.counts = torch.tensor([len(gap.cells) for gap in gaps]).long()
-        drops = [mesh.link[neck.face] for neck in necks if neck.least]
+        drops = [int(mesh.link[neck.face]) for neck in necks if neck.least]
         around = [*drops, *(after for link in drops for after in graph.onward[link])]
         self.beside_drop = torch.tensor(
             [bool(np.isin(mesh.link[gap.cells[len(gap.cells) // 2]], around)) for gap in gaps]

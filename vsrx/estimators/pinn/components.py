@@ -58,7 +58,8 @@ class Scheme(Residual):
     """The mismatch with the network's own earlier state, carried forward by a finite-volume scheme."""
 
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] = 2000
-    """Cells at the end of training. A horizon that waves cross many times gets fewer."""
+    """Cells at the end of training. A horizon that waves cross many times gets fewer. In a plane, by default 400
+    along the longer side."""
     slices: Annotated[int, Field(ge=1, le=64)] = 2
     """The fewest time slices. Unless the start and both ends are known, there are at least 12."""
     blur: NonNegativeFloat = 0.004
@@ -68,9 +69,10 @@ class Scheme(Residual):
     """Weight of the window means, which carry information back in time and to learned parameters."""
 
     def bind(self, problem: Problem) -> Operator:
+        from vsrx.estimators.pinn.plane_scheme import PlaneSchemeResidual
         from vsrx.estimators.pinn.scheme import SchemeResidual
 
-        return SchemeResidual(problem, **self.options())
+        return (PlaneSchemeResidual if problem.domain.region else SchemeResidual)(problem, **self.options())
 
 
 class Adam(Optimiser):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from dataclasses import field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -64,11 +64,11 @@ class Networked(Guided):
         return Loop(self.loss(workspace, problem), workspace, learned)
 
     def peer(self, problem: Problem) -> Estimator | None:
-        from vsrx.estimators.traces import Traces
+        from vsrx.estimators.plane import decided
 
         if self.guide:  # held-out sensors compare it with its guide
             return None
-        return FiniteVolume() if Traces(problem).complete else self.variational(Variational.iterations)
+        return FiniteVolume() if decided(problem) else self.variational(Variational.iterations)
 
     def variational(self, iterations: int, **options: Any) -> Variational:
         """With no more iterations than the network has steps, so that a trial run is short."""
@@ -92,6 +92,7 @@ class Networked(Guided):
 class Pinn(Networked):
     """The vanishing stacked residual PINN. The first stack takes any guide as input, and corrects it."""
 
+    in_planes: ClassVar = True
     parameters: Literal["4d-var", "network"] | None = None
     """What learns the flux's parameters: 4D-Var, before the network trains, or the network's own loss, which gives no
     interval. By default the first, unless there is a guide."""

@@ -23,7 +23,9 @@ class Fit:
         self.step = 0  # steps taken
         self.seconds = 0.0  # spent on them
         self.multipliers = self.problem.like.new_full((self.stacks,), recipe.train.physics_weight)  # lambda
-        self.anchors = self.sample(recipe.train.points, self.rng("anchors"))  # (N, 2); added ones follow the domain's
+        self.anchors = self.sample(
+            recipe.train.points, self.rng("anchors")
+        )  # (N, axes); added ones follow the domain's
         self.stopping: str | None = None  # why training will end after this step
         self.vetoed = False  # whether a hook has overruled that
         self.logged: dict[str, Tensor | float] = {}
@@ -49,16 +51,16 @@ class Fit:
         )
 
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
-        """Uniform points (count, 2) of the domain, as (x, t) on the unit square."""
+        """Uniform points (count, axes) of the domain, as (x, t) on the unit square or (x, y, t) on the unit cube."""
         return torch.from_numpy(self.problem.domain.sample(count, rng)).to(self.problem.like)
 
     @torch.no_grad()
     def residuals(self, points: Tensor) -> Batch:
         """The active stacks' residuals at candidate anchors, which the residual may move a little."""
         law, operator = self._step.loss.law(), self._step.loss.operator
-        rows = operator.place(points, law)
+        rows, axes = operator.place(points, law), points.shape[1]
         values = torch.cat([operator(self.network, law, part) for part in rows.split(4096)], 1)
-        return Batch(rows[:, :2], torch.arange(len(rows), device=rows.device), values * (rows[:, 2:3] > 0))
+        return Batch(rows[:, :axes], torch.arange(len(rows), device=rows.device), values * (rows[:, axes, None] > 0))
 
     def add_anchors(self, points: Tensor, keep: int | None = None) -> None:
         """Append anchors. Of all those added so far, only the newest `keep` stay."""

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from vsrx.base import archive
-from vsrx.geometry.cells import grid, interpolate
+from vsrx.geometry.cells import interpolate, nodes
+from vsrx.geometry.cut import centres_of
 from vsrx.problem.estimate import Gridded
 
 FILE = "guide.safetensors"
@@ -23,11 +25,10 @@ class Guide:
     @classmethod
     def of(cls, start: Gridded) -> Self:
         flux, values = start.flux, dict(zip(start.names, start.values.double(), strict=True))
-        t, x = (
-            torch.linspace(*span, n, dtype=torch.float64)
-            for span, n in zip((start.domain.t, start.domain.x), start.values.shape[1:], strict=True)
-        )
-        state = flux.admit(flux.state({name: v for name, v in values.items() if name in flux.quantities()}, grid(t, x)))
+        domain, (times, *shape) = start.domain, start.values.shape[1:]
+        places = centres_of(domain.region, max(shape)) if domain.region else np.linspace(*domain.x, shape[0])
+        points = torch.tensor(nodes(np.linspace(*domain.t, times), places)).view(times, *shape, -1)
+        state = flux.admit(flux.state({name: v for name, v in values.items() if name in flux.quantities()}, points))
         return cls(start.names, start.values, state.movedim(-1, 0).float())
 
     @classmethod
@@ -44,10 +45,11 @@ class Guide:
         return dict(zip(self.names, interpolate(self.values, points).unbind(-1), strict=True))
 
     def jet_grid(self) -> Tensor:
-        """The state and its derivatives in x, t and xx on the unit square, stacked as channels.
+        """For each axis of space as x: the state and its derivatives in x, t and xx on the unit box, as channels.
 
         The last is zero, as it is between the grid's nodes: viscosity then smooths the correction, not the guide.
         """
-        times, places = self.state.shape[1:]
-        by_t, by_x = torch.gradient(self.state, spacing=[1 / (times - 1), 1 / (places - 1)], dim=(1, 2))
-        return torch.cat([self.state, by_x, by_t, torch.zeros_like(by_x)])
+        times, *shape = self.state.shape[1:]
+        steps = [1 / (times - 1), *(1 / (count - (len(shape) == 1)) for count in shape)]  # a plane's are cells
+        by_t, *by_space = torch.gradient(self.state, spacing=steps, dim=tuple(range(1, self.state.ndim)))
+        return torch.stack([torch.cat([self.state, by_x, by_t, torch.zeros_like(by_x)]) for by_x in by_space[::-1]])

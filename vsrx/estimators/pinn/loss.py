@@ -36,7 +36,7 @@ def pointwise_loss(problem: Problem, recipe: Training, guide: Guide | None) -> "
     scaled = on_device(problem, train := recipe.train)
     if guide:  # a correction must be small beside the guide's own changes
         duration = problem.domain.duration
-        change = float((guide.state.diff(dim=1) / problem.scale[:, None, None]).square().mean().sqrt())
+        change = float((guide.state.diff(dim=1).movedim(0, -1) / problem.scale).square().mean().sqrt())
         scaled.time_scale = min(0.05 * duration / (guide.state.shape[1] - 1) / (change + 1e-12), duration)
         scaled.sizes, scaled.scattered, guide = scaled.ranges, True, guide.to(scaled.like)
     if not train.scaled:
@@ -83,12 +83,13 @@ class Loss:
 
     def stack_physics(self, law: Law, rows: Tensor, index: Tensor, share: Tensor) -> tuple[Tensor, Batch]:
         """Each stack's weighted physics loss. `share` (N,) is each anchor's part of the whole step's mean."""
-        batch = Batch(rows[:, :2], index, self.operator(self.network, law, rows))
+        axes = self.problem.points.shape[1]
+        batch = Batch(rows[:, :axes], index, self.operator(self.network, law, rows))
         costs = huber(batch.residuals, self.delta, self.operator.corner).mean(-1)
         for curriculum in self.curricula.values():
             weights = curriculum.weigh_residuals(batch)
             costs = costs if weights is None else costs * weights
-        return (costs * (rows[:, 2] * share)).sum(-1), batch
+        return (costs * (rows[:, axes] * share)).sum(-1), batch
 
     def physics(
         self, law: Law, rows: Tensor, index: Tensor, share: Tensor, multipliers: Tensor

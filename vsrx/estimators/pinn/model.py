@@ -56,7 +56,10 @@ class Model(Estimate):
         super().__init__(flux, domain := network.domain)
         self.network, self.stacks = network, network.active
         if guide := network.guide:
-            self.resolution = domain.duration / (guide.values.shape[1] - 1), domain.length / (guide.values.shape[2] - 1)
+            self.resolution = (
+                domain.duration / (guide.values.shape[1] - 1),
+                domain.length / (max(guide.values.shape[2:]) - 1),
+            )
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         network, flux, parts = self.network, self.flux, []

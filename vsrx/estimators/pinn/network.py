@@ -65,7 +65,7 @@ class Block(nn.Module):
 class StackedNetwork(nn.Module):
     """u_0 = N_0(x, t) and u_i = u_(i-1) + |alpha_i| N_i(x, t, u_(i-1)).
 
-    Called as a module, it maps points (N, 2) of the domain, as (x, t), to the last active stack's state
+    Called as a module, it maps points (N, axes) of the domain, as (x, t) or (x, y, t), to the last active stack's state
     (N, components), which is all that `deepxde.Model` asks. `jets` works on the unit square, with scaled states.
     """
 
@@ -90,7 +90,7 @@ class StackedNetwork(nn.Module):
         self.register_buffer("scale", torch.ones(components))
         self.register_buffer("guide_grid", None if guide is None else guide.jet_grid(), persistent=False)
 
-        coordinates, ridged = 3 if domain.periodic else 2, settings.steepness > 0
+        coordinates, ridged = len(domain.spans) + sum(domain.joined), settings.steepness > 0
         self.feedback = FEEDBACK_GAIN if ridged else 1.0
         base = Block([coordinates + (0 if guide is None else components), *settings.base, components], None, ridged)
         widths = [coordinates + components, *settings.block, components]
@@ -117,20 +117,23 @@ class StackedNetwork(nn.Module):
         """Every active stack's scaled state, (stacks, N, components)."""
         return torch.stack([jet[0] for jet in self.jets(points, [1] * self.active)])
 
-    def guided(self, points: Tensor, length: int = 1) -> Jet:
+    def guided(self, points: Tensor, length: int = 1, axis: int = 0) -> Jet:
         """The guide's scaled state, with `length - 1` derivatives."""
         assert self.guide_grid is not None
-        channels = self.guide_grid[: length * self.components]
+        channels = self.guide_grid[axis, : length * self.components]
         value, *derivatives = interpolate(channels, points).split(self.components, -1)
         return ((value - self.centre) / self.scale, *(d / self.scale for d in derivatives))
 
-    def jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
-        """For each of the first stacks, the first `lengths[i]` of (u, u_x, u_t, u_xx). Lengths may not rise."""
-        return (self._fused_jets if self.fused else self._plain_jets)(points, lengths)
+    def jets(self, points: Tensor, lengths: list[int], axis: int = 0) -> list[Jet]:
+        """For each of the first stacks, the first `lengths[i]` of (u, u_x, u_t, u_xx). Lengths may not rise.
 
-    def _fused_jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
-        features = torch.stack([*self._features(points, lengths[0])])
-        u = None if self.guide_grid is None else torch.stack([*self.guided(points, lengths[0])])
+        With `axis` 1, y takes the place of x.
+        """
+        return (self._fused_jets if self.fused else self._plain_jets)(points, lengths, axis)
+
+    def _fused_jets(self, points: Tensor, lengths: list[int], axis: int) -> list[Jet]:
+        features = torch.stack([*self._features(points, lengths[0], axis)])
+        u = None if self.guide_grid is None else torch.stack([*self.guided(points, lengths[0], axis)])
         jets: list[Jet] = []
         for index, length in enumerate(lengths):
             if u is None:
@@ -141,9 +144,9 @@ class StackedNetwork(nn.Module):
             jets.append(u.unbind())
         return jets
 
-    def _plain_jets(self, points: Tensor, lengths: list[int]) -> list[Jet]:
-        features = [grouped(f) for f in self._features(points, lengths[0])]
-        u = None if self.guide_grid is None else [grouped(g) for g in self.guided(points, lengths[0])]
+    def _plain_jets(self, points: Tensor, lengths: list[int], axis: int = 0) -> list[Jet]:
+        features = [grouped(f) for f in self._features(points, lengths[0], axis)]
+        u = None if self.guide_grid is None else [grouped(g) for g in self.guided(points, lengths[0], axis)]
         jets: list[Jet] = []
         for index, length in enumerate(lengths):
             inputs = features[:length]
@@ -154,19 +157,26 @@ class StackedNetwork(nn.Module):
             jets.append([ungrouped(v, len(points)) for v in u])
         return jets
 
-    def _features(self, points: Tensor, length: int) -> Jet:
-        """The coordinates on [-1, 1], with x on a circle if the domain is periodic."""
-        if not self.domain.periodic:
+    def _features(self, points: Tensor, length: int, axis: int = 0) -> Jet:
+        """The coordinates on [-1, 1], with each that is periodic on a circle."""
+        if not any(self.domain.joined):
             if length == 1:
                 return (2 * points - 1,)
-            along = 2 * torch.eye(2, dtype=points.dtype, device=points.device)[:, None].expand(2, *points.shape)
-            return (2 * points - 1, along[0], along[1], torch.zeros_like(points))[:length]
-        x, t = points.unbind(-1)
-        k, zero = 2 * math.pi, torch.zeros_like(t)
-        cos, sin = (k * x).cos(), (k * x).sin()
-        rows = [(cos, sin, 2 * t - 1), (-k * sin, k * cos, zero), (zero, zero, zero + 2)]
-        rows.append((-k * k * cos, -k * k * sin, zero))
-        return tuple(torch.stack(row, -1) for row in rows[:length])
+            along = 2 * torch.eye(points.shape[1], dtype=points.dtype, device=points.device)[:, None].expand(
+                -1, *points.shape
+            )
+            return (2 * points - 1, along[axis], along[-1], torch.zeros_like(points))[:length]
+        k, zero, columns = 2 * math.pi, torch.zeros_like(points[:, 0]), []
+        for own, (x, joined) in enumerate(zip(points.unbind(-1), self.domain.joined, strict=False)):
+            cos, sin = (k * x).cos(), (k * x).sin()
+            jets = (
+                [(cos, -k * sin, zero, -k * k * cos), (sin, k * cos, zero, -k * k * sin)]
+                if joined
+                else [(2 * x - 1, zero + 2, zero, zero)]
+            )
+            columns += [jet if own == axis else (jet[0], zero, zero, zero) for jet in jets]
+        columns.append((2 * points[:, -1] - 1, zero, zero + 2, zero))
+        return tuple(torch.stack([column[part] for column in columns], -1) for part in range(length))
 
     @torch.no_grad()
     @own_torch()
@@ -179,8 +189,12 @@ class StackedNetwork(nn.Module):
                 weight.normal_(0, math.sqrt(2 / sum(weight.shape)), generator=generator)
             if steepness:
                 # Each unit is a front through a random point of the domain, leaning as a wave would.
-                through = self._features(torch.rand(len(first), 2, generator=generator) * 1.05 - 0.025, 1)[0]
-                lean = torch.tensor([0.35, 0.35, 0.4] if self.domain.periodic else [1.0, 0.4])
+                through = self._features(
+                    torch.rand(len(first), len(self.domain.spans), generator=generator) * 1.05 - 0.025, 1
+                )[0]
+                lean = torch.tensor(
+                    [*(v for joined in self.domain.joined for v in ([0.35, 0.35] if joined else [1.0])), 0.4]
+                )
                 first[:, :-1].normal_(generator=generator)
                 first[:, : len(lean)] *= steepness * lean
                 first[:, -1] = -(first[:, : len(lean)] * through).sum(-1)

@@ -66,7 +66,7 @@ class Operator:
         return 0.0
 
     def place(self, anchors: Tensor, law: Law) -> Tensor:
-        """Rows (N, 3 + k): each anchor's x and t as they will be used, its weight, and k numbers for `__call__`."""
+        """Rows (N, axes + 1 + k): each anchor as it will be used, its weight, and k numbers for `__call__`."""
         return torch.cat([anchors, torch.ones_like(anchors[:, :1])], -1)
 
     def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:

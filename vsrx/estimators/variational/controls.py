@@ -12,6 +12,7 @@ from vsrx.problem.problem import Problem
 from vsrx.solver.solver import Solver
 
 LEVELS = 5
+CANDIDATES = 256  # sets of parameters from which the starts are chosen
 SCATTER = 0.1  # of the random starts, in ranges of the state
 PULL = 128  # on the start's mean square about its level, which keeps what no sensor sees moderate
 WIDER = 8  # parameters start within a factor of four, and stay within this one

@@ -8,11 +8,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from vsrx.estimators.variational.controls import Controls, Parameters
+from vsrx.estimators.variational.controls import Parameters
 from vsrx.estimators.variational.cost import Fitted, over_starts
 from vsrx.laws.flux import Flux
 
@@ -38,9 +39,11 @@ POOR = 1.15, 10  # a start whose cost is above the least times the one, plus the
 
 
 class Descent:
-    def __init__(self, stretch: Fitted, controls: Controls, parameters: Parameters, work: float) -> None:
+    def __init__(
+        self, stretch: Fitted, controls: Any, parameters: Parameters, work: float, stages: tuple[Stage, ...]
+    ) -> None:
         """`work` is the most cells times crossings of the domain, to which the time taken is proportional."""
-        self.work = work
+        self.work, self.stages = work, stages
         self.stretch, self.controls, self.parameters, self.problem = stretch, controls, parameters, stretch.problem
         self.shares = list(parameters.shares.values())
         self.seen = self.problem.seen_states[:: len(self.problem.seen_states) // 200 + 1]
@@ -77,8 +80,10 @@ class Descent:
                 self._replace_poor(costs.detach().nan_to_num(math.inf), adam, stage.nudge)
 
     def _stages(self) -> Iterator[Stage]:
-        yield from SEARCH if self.shares else STAGES
-        for stage in FINER:
+        yield from SEARCH if self.shares else self.stages
+        for stage in (
+            () if self.problem.domain.region else FINER
+        ):  # in a plane, twice the cells take eight times as long
             coarse, fine = self.found[-2:]
             limits = {n: (MOVED[0] * v.mean(0).abs()).maximum(MOVED[1] * v.std(0)) for n, v in fine.items()}
             if any(((fine[n] - coarse[n]).mean(0).abs() > limit).any() for n, limit in limits.items()):

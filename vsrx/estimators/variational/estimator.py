@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
@@ -21,10 +21,11 @@ class Variational(Guided):
     It gives their mean and their spread. Its first guess is the guide, or else linear interpolation.
     """
 
-    starts: Annotated[int, Field(ge=2, le=100)] = 7
-    """How many."""
+    in_planes: ClassVar = True
+    starts: Annotated[int, Field(ge=2, le=100)] | None = None
+    """How many. By default 7, or 2 in a plane."""
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] | None = None
-    """By default 200, or fewer where waves cross the domain several times."""
+    """By default 200, or 64 along a plane's longer side, and fewer where waves cross the domain several times."""
     iterations: NonNegativeInt = 200
     """Steps of the descent in each stretch of time."""
     variation: NonNegativeFloat = 16.0
