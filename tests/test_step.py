@@ -1,5 +1,9 @@
 """Compiled, graphed and eager steps agree."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch._inductor.exc
@@ -15,6 +19,7 @@ from vsrx_primal_dual import PrimalDual
 from vsrx_rar import Rar
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton then runs its kernels in NumPy
 SMALL = {
     "network": {"base": [8], "block": [8], "blocks": 1},
     "optimiser.name": "adam",
@@ -76,22 +81,34 @@ def test_only_a_long_run_compiles(tmp_path):
     assert (short.step.compiled, long.step.compiled) == (False, True)
 
 
-@gpu
+@pytest.mark.skipif(not (INTERPRETED or torch.cuda.is_available()), reason="needs a GPU, or Triton's interpreter")
 @pytest.mark.parametrize(("components", "periodic", "points"), [(1, False, 1000), (3, True, 45)])
-def test_the_kernels_have_the_jets_and_gradients_of_float64(components, periodic, points):
+def test_the_kernels_have_the_jets_and_gradients_of_float64(components, periodic, points, monkeypatch):
+    device = "cpu" if INTERPRETED else "cuda"
+    if INTERPRETED:
+        monkeypatch.setattr("vsrx.estimators.pinn.network._kernels_run", lambda device: True)
     settings = Network(base=[40, 40], block=[64, 50], blocks=2, steepness=3)
-    network = vsrx.StackedNetwork(vsrx.Domain((0, 1), (0, 1), periodic), components, settings).cuda()
+    network = vsrx.StackedNetwork(vsrx.Domain((0, 1), (0, 1), periodic), components, settings).to(device)
     generator = torch.Generator().manual_seed(0)
     at, weights = torch.rand(points, 2, generator=generator), torch.randn(8, points, components, generator=generator)
 
     def results(dtype):
         network.to(dtype).fuse()
         assert network.fused == (dtype == torch.float32)
-        parts = torch.stack([part for jet in network.jets(at.to("cuda", dtype), [4, 3, 1]) for part in jet])
+        parts = torch.stack([part for jet in network.jets(at.to(device, dtype), [4, 3, 1]) for part in jet])
         return [*parts, *torch.autograd.grad((parts * weights.to(parts)).sum(), list(network.parameters()))]
 
     for found, expected in zip(results(torch.float32), results(torch.float64), strict=True):
         assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_the_kernels_are_right_in_the_interpreter():
+    """In a process of its own, since Triton chooses when it is first imported."""
+    pytest.importorskip("triton")
+    test = f"{__file__}::{test_the_kernels_have_the_jets_and_gradients_of_float64.__name__}"
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run([sys.executable, "-m", "pytest", test], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
 
 
 class Replacing(vsrx.Curriculum):
