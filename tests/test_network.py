@@ -114,8 +114,9 @@ def test_huber_is_square_near_zero_and_linear_far_away():
     assert huber(torch.tensor([1e-3, 100.0], dtype=torch.float64), 0.1).tolist() == pytest.approx([1e-6, 19.98], 1e-4)
 
 
-def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_does_not():
-    generator = torch.Generator().manual_seed(0)
+@pytest.mark.parametrize("seed", [0, 3, 9])
+def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_does_not(seed):
+    generator = torch.Generator().manual_seed(seed)
     rotation = torch.linalg.qr(torch.randn(8, 8, generator=generator))[0]
     stretch, target = torch.logspace(0, -2.5, 8).diag() @ rotation, torch.randn(8, 5, generator=generator)
     left = {}

@@ -10,6 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Adam's own ratio of moments stays below this. One that does not has met a new basis, along which the second moment was
+# never measured.
+FURTHEST = 10.0
+
 
 class BatchedSoap(torch.optim.Optimizer):
     def __init__(self, parameters: list[Tensor], rate: float, betas: tuple[float, float], refresh_every: int) -> None:
@@ -45,7 +49,7 @@ class BatchedSoap(torch.optim.Optimizer):
         state["right"].baddbmm_(grad.mT, grad, beta=second)
         state["mean"].lerp_(grad, 1 - first)
         state["square"].lerp_((left.mT @ grad @ right).square_(), 1 - second)
-        rotated = (left.mT @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-12))
+        rotated = (left.mT @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-12)).clamp_(-FURTHEST, FURTHEST)
         update = (left @ rotated @ right.mT).mul_((1 - second**count) ** 0.5 / (1 - first**count))
         if count % group["refresh_every"] == 0:
             self._refresh(state)
