@@ -2,7 +2,7 @@
 
     python benchmarks/plane.py FOLDER [solver] [burgers] [radial-dam-break] [basin]
 
-`solver` needs PyClaw (`pip install clawpack`, given gfortran), and runs on one core.
+`solver` needs PyClaw (`pip install clawpack`, given gfortran), which has one thread.
 """
 
 import sys
@@ -54,10 +54,9 @@ def radial_dam_break(points: np.ndarray) -> np.ndarray:
 
 
 def solver(_: Path) -> None:
-    """Seconds to each L1 error of the cells' depths at the end, with the least of three runs."""
+    """The L1 error of the cells' depths at the end, and the least time of two runs. vsrx needs an eighth more cells."""
     from clawpack import pyclaw, riemann
 
-    torch.set_num_threads(1)
     simulation = simulation_of(vsrx.load_recipe("plane/radial-dam-break"))
 
     def theirs(count: int, u: torch.Tensor) -> np.ndarray:
@@ -71,7 +70,7 @@ def solver(_: Path) -> None:
         claw.evolve_to_time(solution, 1.5)
         return solution.state.q[0].T.ravel()
 
-    for count in (150, 300, 600):
+    for count in (300, 340, 600, 680):
         cells = vsrx.CutCells(simulation.domain.region, count, torch.empty(0))
         own = vsrx.PlaneSolver(simulation.flux, simulation.domain, cells, compiled=True)
         u = own.cell_means(lambda places: simulation.started(places.double().numpy()).float())
@@ -79,12 +78,11 @@ def solver(_: Path) -> None:
         exact = (
             radial_dam_break(nodes(np.array([1.5]), (cells.centres + offsets).reshape(-1, 2))).reshape(4, -1).mean(0)
         )
-        for name, solve in {
-            "vsrx": lambda _, u, own=own: own.solve(u, [1.5])[0, :, 0].numpy(),
-            "PyClaw": theirs,
-        }.items():
+        ours = dict.fromkeys(["vsrx", "vsrx, one thread"], lambda _, u, own=own: own.solve(u, [1.5])[0, :, 0].numpy())
+        for name, solve in ({"PyClaw": theirs} if count % 300 == 0 else ours).items():
             seconds = []
-            for _ in range(3):
+            torch.set_num_threads(2 - ("one" in name))
+            for _ in range(2):
                 began, depth = time.perf_counter(), solve(count, u)
                 seconds.append(time.perf_counter() - began)
             error = abs(depth - exact).sum() / exact.sum()

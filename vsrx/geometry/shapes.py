@@ -90,7 +90,9 @@ class Geometry(Settings):
     def _pieces(self) -> tuple[np.ndarray, np.ndarray]:
         ends = np.unique([shape.interval or () for shape in self.primitives()])
         middles = (ends[1:] + ends[:-1]) / 2
-        return ends, self._combined(lambda shape: np.searchsorted(np.sort(shape.interval or ()), middles) == 1, np.greater)
+        return ends, self._combined(
+            lambda shape: np.searchsorted(np.sort(shape.interval or ()), middles) == 1, np.greater
+        )
 
     def _has_gaps(self) -> bool:
         return int(np.diff(self._pieces()[1], prepend=False, append=False).sum()) != 2

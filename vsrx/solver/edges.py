@@ -29,8 +29,12 @@ def state_slopes(flux: Flux, u: Tensor, jumps: Tensor, share: Tensor | float) ->
     if (law := decomposing(flux)) is None:
         return half_slopes(jumps, share)
     behind, ahead = law.waves(u, jumps[..., :-1, :]), law.waves(u, jumps[..., 1:, :])
-    least, most = behind.maximum(ahead).clamp(max=0), behind.minimum(ahead).clamp(min=0)
-    return law.jump(u, share * ((behind + ahead) / 4).clamp(least, most))
+    return law.jump(u, share * _central(behind, ahead))
+
+
+def _central(behind: Tensor, ahead: Tensor) -> Tensor:
+    """`half_slopes` by the monotonised central limiter."""
+    return ((behind + ahead) / 4).clamp(behind.maximum(ahead).clamp(max=0), behind.minimum(ahead).clamp(min=0))
 
 
 def layer_edges(
@@ -43,8 +47,10 @@ def layer_edges(
     """
     plain = layer.intensive(padded)
     jumps = plain[..., 1:, :] - plain[..., :-1, :]
-    slopes, rise = half_slopes(jumps, share), None
-    if floor is not None:
+    if floor is None:
+        slopes, rise = share * _central(jumps[..., :-1, :], jumps[..., 1:, :]), None
+    else:  # the sharper limiter would bring a dry cell's floor right down to the water beside it
+        slopes = half_slopes(jumps, share)
         steps, around = floor.diff(dim=-2), floor[..., :1, :] - floor[..., -1:, :]
         steps = torch.cat([around, steps, around] if periodic else [steps[..., :1, :], steps, steps[..., -1:, :]], -2)
         rise = half_slopes(jumps[..., :1] + steps, share) - slopes[..., :1]

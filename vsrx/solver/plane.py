@@ -27,6 +27,8 @@ from vsrx.laws.optional import floor_of, layered
 from vsrx.solver.solver import Solver, fastest_between
 
 WORTH_COMPILING = 2e8  # cell updates
+LANDING = 6  # if times are wanted further apart than so many steps, steps end on them: a mean of two would blur a shock
+DEEP = 0.2  # of its greatest depth. A layer that is nowhere thinner is spared the check of its edges' states
 WITHIN = 4  # samples each way in a cell's mean
 
 
@@ -46,23 +48,34 @@ def _leaving(flux: Flux, edge: Pieces, inner: Tensor, ghost: Tensor, point: Tens
     return edge.passable * (through - flux.viscosity * edge.conductance * (ghost - inner) if flux.viscous else through)
 
 
+class Sweep(NamedTuple):
+    """What stays the same along one axis."""
+
+    solver: Solver
+    faces: Tensor  # (lines, cells + 1, 3), at time zero
+    floor: Tensor | None
+
+
 def _sweep(
-    solver: Solver,
-    lines: tuple[Tensor, Tensor, Tensor | None],
+    sweep: Sweep,
+    u: Tensor,
     dt: Tensor,
+    middle: Tensor,
     flux: Flux,
     edge: Pieces,
     sides: tuple[Tensor, Tensor, Tensor],
     slanted: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-    """All of a sweep that is worth compiling. `lines` are its states, faces and floor, and `sides` the edge's inner
-    states, ghosts and points. Gives the lines' new states, the flux out, any exchange, and the fastest wave.
+    """All that is worth compiling. From states in lines, and the edge's inner states, ghosts and points: the new
+    states, the flux out, any exchange, and the fastest wave.
 
     Flow along a slanted edge would fill a cut cell in one sweep and drain it in the other. The exchange is moved from
     the one to the other, which evens that out and conserves (after Klein, Bates and Nikiforakis).
     """
-    (u, faces, floor), (inner, _, point), (cos, sin), exchange = lines, sides, edge.normals.split(1, -1), None
+    (solver, faces, floor), (inner, _, point), exchange = sweep, sides, None
+    faces = faces + torch.nn.functional.pad(middle, (2, 0))
     if slanted:
+        cos, sin = edge.normals.split(1, -1)
         exchange = cos * sin * (sin * flux.flux(inner, point) - cos * flux.flux_y(inner, point))
     if solver.flux.convex:
         slow, fast = solver.flux.speeds(u.detach(), faces[..., 1:, :])
@@ -119,7 +132,8 @@ class PlaneSolver:
             solver = Solver(
                 law, Domain(domain.spans[axis], domain.t, True), second_order=bool(second_order), lines=lines
             )
-            self.sweeps.append((solver, faces, None if floor is None else cells.along(floor, axis).contiguous()))
+            own = None if floor is None else cells.along(floor, axis).contiguous()
+            self.sweeps.append(Sweep(solver, timed(faces, 0), own))
 
         # Parts with the same condition are worked out together, and all that are supplied first.
         edge, numbers = (
@@ -141,7 +155,7 @@ class PlaneSolver:
 
     def cell_means(self, state: Callable[[Tensor], Tensor]) -> Tensor:
         """Of a function of places (N, 2). Over a floor each is its centre's, so that a surface stays level."""
-        if self.sweeps[0][2] is not None:
+        if self.sweeps[0].floor is not None:
             return state(self.places)
         within = (np.arange(WITHIN) + 0.5) / WITHIN - 0.5
         offsets = self.places.new_tensor(lattice(within, within) * self.cells.widths)
@@ -161,7 +175,7 @@ class PlaneSolver:
     ) -> Iterator[Tensor]:
         """Those of the cells, one time after another. `supply` gives what `step` needs, at a time."""
         domain, waiting, taken = self.domain, deque(t), 0
-        now = domain.t[0] if start is None else start
+        begun = now = domain.t[0] if start is None else start
         speed = fastest_between(self.flux, u, timed(self.places, now))
         while waiting:
             # A jump in a system can set off waves faster than either side's, so its first steps are short.
@@ -173,7 +187,11 @@ class PlaneSolver:
             dt = min(self.time_step(speed), domain.duration / 50)
             updates = len(self.cells) * domain.duration / dt
             limits.refuse_above(updates, limits.CELL_UPDATES, "cell updates", "Use fewer cells.")
-            self.speed_limit, self.compiled = 1.5 * speed, self.compiled or (taken == 2 and updates > WORTH_COMPILING)
+            if LANDING * len(t) * dt < t[-1] - begun and (left := waiting[0] - now) > 0:
+                dt = left / math.ceil(left / dt) * (1 + 1e-9)
+            least, most = u[..., 0].aminmax()
+            self.speed_limit = None if layered(self.flux) and least > DEEP * most else 1.5 * speed
+            self.compiled |= taken == 2 and updates > WORTH_COMPILING
             before, (u, fastest) = u, self.step(u, now, dt, taken, supply(now + dt / 2) if supply else None)
             now, taken, speed = now + dt, taken + 1, float(fastest)
             while waiting and waiting[0] <= now:
@@ -196,24 +214,17 @@ class PlaneSolver:
         dt, middle = (torch.as_tensor(v, dtype=u.dtype, device=u.device)[..., None] for v in (dt, start + dt / 2))
         u = self._forced(u, dt / 2, middle - dt / 4)
         limit, edge = None if self.speed_limit is None else u.new_full((), self.speed_limit), self.edge
-        sweep, point, rates, first = (
-            _compiled_sweep() if self.compiled else _sweep,
-            timed(edge.places, middle),
-            dt[..., None] * edge.rates,
-            None,
-        )
+        point, rates, first = timed(edge.places, middle), dt[..., None] * edge.rates, None
+        swept, times = _compiled_sweep() if self.compiled else _sweep, (dt[..., None, None], middle[..., None, None])
         for axis in (1, 0) if number % 2 else (0, 1):
-            (solver, faces, floor), inner = self.sweeps[axis], u.index_select(-2, edge.cell)
-            lines = self._arranged(cells.along(u, axis), axis), timed(faces, middle[..., None]), floor
+            sweep = self.sweeps[axis]._replace(solver=replace(self.sweeps[axis].solver, speed_limit=limit))
+            lines, inner = self._arranged(cells.along(u, axis), axis), u.index_select(-2, edge.cell)
             sides = inner, self.ghosts(inner, point, supplied), point
-            after, out, exchange, speed = sweep(
-                replace(solver, speed_limit=limit), lines, dt[..., None, None], self.flux, edge, sides, self.slanted
-            )
+            after, out, exchange, speed = swept(sweep, lines, *times, self.flux, edge, sides, self.slanted)
             out, first = out * edge.normals[:, axis, None].square(), exchange if first is None else first
+            out = out if first is None else out.add(first, alpha=1 - 2 * axis)
             u = self._arranged(after.transpose(-3, -2) if axis else after, axis).flatten(-3, -2)
-            u = cells.merged(
-                u.index_add_(-2, edge.cell, -rates * (out if first is None else out.add(first, alpha=1 - 2 * axis)))
-            )
+            u = cells.merged(u.index_add_(-2, edge.cell, -rates * out))
             speeds.append(speed)
         return self._forced(u, dt / 2, middle + dt / 4), speeds[0].maximum(speeds[1])
 
@@ -247,8 +258,8 @@ class PlaneSolver:
         return sample
 
     def _arranged(self, u: Tensor, axis: int) -> Tensor:
-        """A copy with each component's lines contiguous, and the component along the axis first."""
-        return self.flux.swapped(u) if axis and self.flux.directed else join(*u.unbind(-1))
+        """With each component's lines contiguous, and the component along the axis first."""
+        return self.flux.swapped(u) if axis and self.flux.directed else u.movedim(-1, 0).contiguous().movedim(0, -1)
 
     def _entering(self, u: Tensor, t: float, supplied: Tensor | None) -> float:
         """The fastest wave beyond the edge."""
