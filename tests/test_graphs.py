@@ -15,6 +15,7 @@ import vsrx
 from vsrx_traffic.diagrams import Greenshields
 from vsrx_traffic.network import example
 from vsrx_traffic.network.cells import DemandAndSupply, Links
+from vsrx_traffic.network.setting import Setting
 
 LIKE = torch.empty(0, dtype=torch.float64)
 MERGE, DIVERGE = ("ac", "bc", "cd"), ("ac", "cd", "ce")
@@ -234,3 +235,20 @@ def test_typed_stations_whose_counts_drift_are_not_taken_for_a_network(monkeypat
     assert vsrx.load_problem("road", table).observations.widths.tolist() == [2, 3, 2, 2]
     table.loc[(table["x [m]"] == 4750) & (table["t [min]"] > 20), "flow [veh/h]"] *= 3.5
     assert not vsrx.load_problem("road", table, set={"application.check_health": False}).observations.linked
+
+
+def test_a_long_road_that_fills_has_no_biased_station():
+    links = pd.DataFrame(
+        [(f"m{k}", k, k + 1, 5000, 3) for k in range(20)], columns=example.interchange()["links"].columns
+    )
+    minute, k = (v.ravel() for v in np.meshgrid(np.arange(90) + 0.5, range(20)))
+    rising = 3000 + 30 * (minute - 3 * k)  # three minutes a link
+    columns = {
+        "t [min]": minute,
+        "link": [f"m{n}" for n in k],
+        "x [m]": 50,
+        "speed [km/h]": 100,
+        "flow [veh/h]": rising,
+    }
+    unchecked = {"application.check_health": False}
+    assert (Setting(vsrx.load_problem("road/linear", [links, pd.DataFrame(columns)], set=unchecked)).biases == 1).all()

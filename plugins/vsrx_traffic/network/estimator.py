@@ -1,7 +1,5 @@
 """4D-Var on a network of links, as an estimator."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -62,7 +60,7 @@ class NetworkVariational(vsrx.Estimator):
                 "The counts do not wholly bear out the law, so kriging makes up some or all of the field."
             )
         names = setting.rows.groupby("x")["sensor"].first()
-        for x, bias in setting.biases[setting.biases != 1].items():
+        for x, bias in setting.biases[abs(setting.biases - 1) > 0.05].items():
             estimate.notes.append(f"The station {names[x]} counts about {bias:.1f} times what the others imply.")
         return estimate
 

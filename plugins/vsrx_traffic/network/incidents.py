@@ -7,7 +7,7 @@ import pandas as pd
 
 import vsrx
 
-LIKELY = 0.5  # the share of the fits that must find one
+LIKELY = 0.5  # more than this share of the fits must find one
 COLUMNS = dict.fromkeys(["x", "from", "to", "start", "end", "passed", "vehicles", "share"], float)
 
 
@@ -24,4 +24,4 @@ def incidents_of(run: vsrx.Run) -> pd.DataFrame:
         means = {name: np.average(own[name], weights=own["share"]) for name in ("passed", "vehicles")}
         found.append(own.loc[own["share"].idxmax()].to_dict() | spans.to_dict() | means | {"share": share})
     table = pd.DataFrame(found)[[*COLUMNS]].astype(COLUMNS)
-    return table[table["share"] >= LIKELY].sort_values("start", ignore_index=True)
+    return table[table["share"] > LIKELY].sort_values("start", ignore_index=True)

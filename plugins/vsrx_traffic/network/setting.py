@@ -15,6 +15,7 @@ from vsrx_traffic.scaling import station_levels
 FRAMES = 30.0, 150.0  # the shortest and the longest, in seconds. Between those, a reading has two
 CELLS = 100.0, 250.0  # metres, for those frames
 MANY_CELLS = 500  # past which a network has the longer ones whatever its frames
+STRETCH = 0.3  # of a step in a frame, to save which a longer cell grows further
 SLAB = 300.0  # seconds that are solved in a row. Slabs are solved side by side
 HEADROOM = 1.15  # of the fastest link's usual speed, for which the time step allows
 UNBIASED, STORABLE = 0.03, 150  # a share of a station's count, and vehicles in a queue, that explain an imbalance
@@ -30,7 +31,6 @@ class Setting:
         self.routes = vsrx.routes_of(graph)
         frame = float(np.clip(observations.period / 2, *FRAMES))
         size = max(float(np.interp(frame, FRAMES, CELLS)), min(graph.lengths.sum() / MANY_CELLS, CELLS[1]))
-        self.mesh = vsrx.Mesh(graph, size, torch.empty(0, dtype=torch.float32, device="cpu"))
         self.frames = max(2, round(domain.duration / frame))
         self.frame = domain.duration / self.frames
         self.in_slab = max(1, round(SLAB / self.frame))
@@ -38,7 +38,7 @@ class Setting:
         self.times = self.start + self.frame * (np.arange(self.slabs * self.in_slab) + 0.5)  # the frames' middles
 
         rows = observations.rows.reindex(columns=["t", "x", "duration", "sensor", "speed", "flow"])
-        rows = rows.assign(link=graph.link_of(rows["x"].to_numpy()), cell=self.mesh.cell_of(rows["x"].to_numpy()))
+        rows = rows.assign(link=graph.link_of(rows["x"].to_numpy()))
         rows["duration"] = rows["duration"].where(
             rows["duration"] > 0, np.where(rows["sensor"] != "", observations.period, frame)
         )
@@ -46,9 +46,13 @@ class Setting:
         self.free = self._free_speeds()
         last = rows.groupby("sensor")["speed"].ffill()
         rows["speed"] = rows["speed"].mask((rows["flow"] == 0) & (last < CRAWL * self.free[rows["link"]]), 0)
-        self.steps = math.ceil(self.frame * HEADROOM * self.free.max() / self.mesh.size)  # in a frame
+        reach = self.frame * HEADROOM * self.free.max()
+        self.steps = math.ceil(reach / size - STRETCH * (size > CELLS[0]))  # in a frame
+        self.mesh = vsrx.Mesh(graph, max(size, reach / self.steps), torch.empty(0, dtype=torch.float32, device="cpu"))
+        rows["cell"] = self.mesh.cell_of(rows["x"].to_numpy())
         self.levels = station_levels(observations)
         self.usual = self._usual_flows()
+        self.trend = self._trend()
         self.biases = self._biases()
         rows["flow"] /= rows["x"].map(self.biases)
         self.stations = dict(iter(rows.query("sensor != ''").sort_values("t").groupby("cell")))  # readings by cell
@@ -80,10 +84,19 @@ class Setting:
             flows = spsolve((system.T @ weights @ system).tocsc(), system.T @ weights @ wanted)
         return np.asarray(np.maximum(flows, 0.05 * by_lane + 1e-4))
 
+    def _trend(self) -> np.ndarray:
+        """(frames,): all stations' flow over their usual flow."""
+        counted = self.rows.dropna(subset="flow")
+        usual = pd.Series(self.usual[counted["link"]], counted.index)
+        relative = counted["flow"].groupby(counted["t"]).sum() / usual.groupby(counted["t"]).sum()
+        return np.interp(self.times, relative.index, relative.rolling(9, 1, center=True).mean())
+
     def _biases(self) -> pd.Series:
         """By station's x: the factor on the true flow that it counts. It is one unless the balance is well out."""
         off = np.log(self.levels / self.usual[self.graph.link_of(self.levels.index.to_numpy())])
-        allowed = UNBIASED + STORABLE / (self.levels * self.frames * self.frame)
+        # While demand rises or falls, the far end of a long route lags behind the near one.
+        lag = max(route.length for route in self.routes) / self.free.max() / 2 * np.ptp(self.trend)
+        allowed = UNBIASED + (STORABLE / self.levels + lag) / (self.frames * self.frame)
         return np.exp(off * (2 * off.abs() / allowed - 2).clip(0, 1))
 
     def slow(self, cell: int) -> np.ndarray:
@@ -98,11 +111,6 @@ class Setting:
         A station in a queue counts what gets through, and more than that is waiting.
         """
         counted, found = self.rows.dropna(subset="flow"), []
-        relative = (
-            counted["flow"].groupby(counted["t"]).sum()
-            / pd.Series(self.usual[counted["link"]], counted.index).groupby(counted["t"]).sum()
-        )
-        trend = np.interp(self.times, relative.index, relative.rolling(9, 1, center=True).mean())
         for link in self.graph.entries:
             own = counted[(counted["link"] == link) & (counted["sensor"] != "")]
             if len(own := own[own["x"] == own["x"].min()]):
@@ -110,5 +118,5 @@ class Setting:
                 waiting = WAITING * self.lanes[link] * self.slow(own["cell"].iloc[0])
                 found.append(np.interp(self.times + lead, own["t"], own["flow"]) + waiting)
             else:
-                found.append(self.usual[link] * trend)
+                found.append(self.usual[link] * self.trend)
         return torch.tensor(np.reshape(found, (-1, len(self.times))).T).float()
