@@ -28,7 +28,7 @@ class Task:
     device: torch.device
 
     @classmethod
-    def of(cls, fit: vsrx.Fit) -> "Task":
+    def of(cls, fit: vsrx.Fit) -> Task:
         def array(tensor: torch.Tensor) -> np.ndarray:
             return tensor.detach().cpu().numpy().copy()
 

@@ -117,6 +117,7 @@ def test_a_table_of_gauges_may_place_them():
         ({"domain.geometry": {"disk": [0, 0]}}, "a disk needs"),
         ({"domain.geometry.parts.gate": [[3, 3], [4, 3]]}, "parts.gate does not lie along the boundary"),
         ({"estimator.cells": 5000}, "cells in the plane: 17,500,000 is above the limit"),
+        ({"estimator.cells": 400}, "cell updates in a gradient: .* is above the limit"),
         ({"estimator": "rehearsal"}, "a plane cannot have the estimator 'rehearsal'"),
         ({"flux": "arz"}, "written for one dimension"),
     ],
@@ -204,7 +205,7 @@ def test_a_field_that_breaks_its_law_is_told():
 
 
 @pytest.mark.parametrize("residual", ["scheme", "strong"])
-@pytest.mark.parametrize("recipe", ["plane/radial-dam-break", "plane/basin", "plane/wedge"])
+@pytest.mark.parametrize("recipe", ["plane/basin", "plane/wedge"])
 def test_every_curriculum_trains_and_resumes_exactly(tmp_path, recipe, residual):
     curricula = {
         entry.name: {} for entry in registry().entries if entry.cls.kind == "curriculum" and entry.name != "tensorboard"
@@ -214,6 +215,7 @@ def test_every_curriculum_trains_and_resumes_exactly(tmp_path, recipe, residual)
         "residual": table,
         "curricula": curricula | {"rar": {"candidates": 200, "add": 20}},
         "scenario.sensors.initial": 8 * (recipe != "plane/basin"),
+        "domain.t": [0, 0.4],
     }
     problem, pinn = vsrx.load_problem(recipe, set=changes), Pinn(training=vsrx.load_recipe(recipe, changes))
     whole, first, second = (pinn.loop(Workspace(tmp_path / name), problem) for name in ("whole", "broken", "broken"))

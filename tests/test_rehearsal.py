@@ -63,7 +63,7 @@ def test_a_new_record_is_answered_without_training_as_a_run_of_its_own(trained, 
     assert "trained before" in cli(f"reconstruct {trained.folder} --data new.csv --out new")
     new, quick = vsrx.Run("new"), trained.infer(record(1.0))
     assert error(new.field(), 1.0) < 1.5 * error(trained.field()) and new.metrics["steps"] == 0
-    np.testing.assert_allclose(quick.to_array(), new.field().to_array(), atol=1e-4)
+    np.testing.assert_allclose(quick.to_dataarray(), new.field().to_dataarray(), atol=1e-4)
     np.testing.assert_allclose(new.infer(record()).u, trained.field().u, atol=1e-4)
 
 

@@ -45,4 +45,4 @@ def test_a_stopped_format_1_run_goes_on_from_its_checkpoint():
 def test_resuming_a_finished_format_1_run_changes_no_answer(name):
     expected = opened(name).field()
     found = vsrx.train(f"{name}/recipe.toml", out=name, resume=True, report=False).field(expected["t"], expected["x"])
-    np.testing.assert_allclose(found.to_array(), expected.to_array(), rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(found.to_dataarray(), expected.to_dataarray(), rtol=1e-4, atol=1e-3)

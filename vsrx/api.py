@@ -77,7 +77,7 @@ class Run(StoredRun):
         truth: TruthLike | None = None,
         report: bool = True,
         watch: Watcher | None = None,
-    ) -> "Run":
+    ) -> Run:
         """A run of its own for a new record from the same sensors, with no training.
 
         The answer is blended with 4D-Var's if `refine`, and is 4D-Var's where the network's is in doubt.

@@ -16,7 +16,7 @@ from vsrx.estimators.pinn.estimator import Pinn
 from vsrx.estimators.pinn.loop import Loop
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
-from vsrx.laws.optional import forcing
+from vsrx.laws.optional import floor_of, forcing
 from vsrx.problem.workspace import Workspace
 from vsrx.recipe.case import load_case, pose
 from vsrx.recipe.loading import Changes, as_change, load_recipe, pairs, read_toml, shipped
@@ -103,8 +103,9 @@ def _check_along_x(flux: Flux, u: torch.Tensor, point: torch.Tensor) -> None:
     faces, before = point[:1].expand(len(u) + 1, -1), u.sum(0)
     speed = 2 * fastest_between(flux, u, point) + 1e-12
     solver = Solver(flux, Domain((0, len(u)), (0, 1), periodic=True), speed_limit=speed)
+    floor = floor_of(flux, point) if flux.plane else solver.floor(u)
     for _ in range(20):
-        u = solver.step(u, solver.time_step(len(u), speed), faces, [], solver.floor(u))
+        u = solver.step(u, solver.time_step(len(u), speed), faces, [], floor)
     assert u.isfinite().all(), "the scheme blows up on these states"
-    if not forcing(flux, u, point, 1).any() and solver.floor(u) is None:
+    if not forcing(flux, u, point, 1).any() and floor is None:
         assert_close(u.sum(0) / size, before / size, msg="the scheme does not conserve the components on a ring")

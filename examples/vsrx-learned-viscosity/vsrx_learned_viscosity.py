@@ -1,7 +1,5 @@
 """A learned viscosity schedule: each stack keeps as little viscosity as its residual can bear."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import NonNegativeFloat

@@ -1,7 +1,5 @@
 """The Newell-Franklin fundamental diagram: v = v_f (1 - exp(w / v_f (1 - jam / density)))."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import vsrx

@@ -1,7 +1,5 @@
 """Self-adaptive point weights, after McClenny and Braga-Neto: the network descends on the loss, and they ascend."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat

@@ -1,7 +1,5 @@
 """Time marching: train on a window of time that grows from the start to the whole horizon."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field

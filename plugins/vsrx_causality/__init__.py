@@ -1,7 +1,5 @@
 """Temporal and stack-wise causality (the paper's section 3.2)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt

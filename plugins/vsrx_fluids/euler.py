@@ -5,8 +5,6 @@ rho_t + m_x = 0,   m_t + (m v + p)_x = 0,   E_t + ((E + p) v)_x = 0,   p = (gamm
 In a plane, the gas carries its velocity across x along with it, and that counts in its kinetic energy.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar
 

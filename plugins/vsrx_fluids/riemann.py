@@ -1,7 +1,5 @@
 """What exact solutions of a single jump have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

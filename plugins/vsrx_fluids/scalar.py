@@ -1,7 +1,5 @@
 """Scalar laws: u_t + f(u)_x = 0, plus viscosity u_xx if the recipe gives one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self

@@ -5,8 +5,6 @@ h_t + q_x = 0,   q_t + (q v + g h^2 / 2)_x = -g h z_x - g n^2 v |v| / h^(1/3)
 In a plane, the water carries its velocity across x along with it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce

@@ -1,7 +1,5 @@
 """Caltrans PeMS exports."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

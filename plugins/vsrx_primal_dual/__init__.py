@@ -19,10 +19,10 @@ class PrimalDual(vsrx.Curriculum):
     relative: bool = True
     """False is the paper's rule."""
 
-    def on_start(self, fit: "vsrx.Fit") -> None:
+    def on_start(self, fit: vsrx.Fit) -> None:
         fit.multipliers.fill_(self.start)
 
-    def on_dual_step(self, fit: "vsrx.Fit") -> None:
+    def on_dual_step(self, fit: vsrx.Fit) -> None:
         ascent = fit.last.physics
         if self.relative:
             ascent = ascent / (ascent + fit.last.data + 1e-30)

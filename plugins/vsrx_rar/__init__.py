@@ -1,7 +1,5 @@
 """Residual-based adaptive refinement (Algorithm 3)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """Induction loops of the SUMO traffic simulator."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -13,7 +13,7 @@ class TensorBoard(vsrx.Curriculum):
         if find_spec("tensorboard") is None:
             raise ValueError("it needs TensorBoard: install vsrx with its `tensorboard` extra")
 
-    def on_start(self, fit: "vsrx.Fit") -> None:
+    def on_start(self, fit: vsrx.Fit) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         self._writer = SummaryWriter(fit.folder / "tensorboard", flush_secs=10)

@@ -1,7 +1,5 @@
 """The traffic application: its options, and the modules that act on them."""
 
-from __future__ import annotations
-
 from dataclasses import field
 from datetime import time
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, get_args

@@ -3,8 +3,6 @@
 rho_t + (rho v)_x = 0,   y_t + (y v)_x = 0
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 

@@ -1,7 +1,7 @@
 """Fit a diagram's learned parameters to the readings, within physical bounds, and say which they determine."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ import vsrx
 from vsrx_traffic.kriging import WaveProcess
 from vsrx_traffic.lwr import Diagram
 
-D = TypeVar("D", bound=Diagram)
 KMH = 1 / 3.6
 BOUNDS = {"free_speed": (20 * KMH, 170 * KMH), "wave_speed": (8 * KMH, 32 * KMH)}
 FREE, QUEUED = 70 * KMH, 50 * KMH  # speeds that are surely on one branch of a motorway's diagram
@@ -45,7 +44,7 @@ def determined(diagram: Diagram, observations: vsrx.Observations) -> set[str]:
     return quantities | (known & {"free_speed"} if observations.graph else known)
 
 
-def calibrate(diagram: D, observations: vsrx.Observations) -> D:
+def calibrate[D: Diagram](diagram: D, observations: vsrx.Observations) -> D:
     if observations.graph:
         return _by_link(diagram, observations, observations.graph)
     diagram = _inflow(diagram, observations) if "inflow" in diagram.learn and not diagram.inflow else diagram
@@ -80,7 +79,7 @@ def calibrate(diagram: D, observations: vsrx.Observations) -> D:
     return fitted.with_values({"learn": tuple(name for name in diagram.learn if not (settled and name in names))})
 
 
-def _by_link(diagram: D, observations: vsrx.Observations, graph: vsrx.Graph) -> D:
+def _by_link[D: Diagram](diagram: D, observations: vsrx.Observations, graph: vsrx.Graph) -> D:
     """On a network the diagram only bounds the field, and gives each link's free speed. Its estimator fits the rest."""
     link = graph.link_of(observations["x"])
     speeds = (
@@ -96,7 +95,7 @@ def _by_link(diagram: D, observations: vsrx.Observations, graph: vsrx.Graph) -> 
     return diagram.with_values(numbers | {n: vsrx.Knots(at=at, values=v.repeat(2).tolist()) for n, v in scales.items()})
 
 
-def _along_the_road(diagram: D, observations: vsrx.Observations) -> D:
+def _along_the_road[D: Diagram](diagram: D, observations: vsrx.Observations) -> D:
     """Each station's pace, from its light traffic, and its width, from its queues and the most that it carried."""
     rows = observations.rows.query("sensor != ''").reindex(columns=["x", "speed", "flow", "density"])
     if rows["x"].nunique() < 2:
@@ -130,7 +129,7 @@ def _regimes(observations: vsrx.Observations) -> tuple[float | None, bool]:
     return free, bool((speed < min(QUEUED, 0.6 * top)).mean() > ENOUGH)
 
 
-def _within(diagram: D, values: Mapping[str, Any]) -> D:
+def _within[D: Diagram](diagram: D, values: Mapping[str, Any]) -> D:
     """The diagram with these values, each moved just inside its bounds if need be."""
     inside = {name: np.clip(v, *np.multiply(diagram.bounds[name], [1.01, 0.99])) for name, v in values.items()}
     return diagram.with_values({name: tuple(v.tolist()) if v.size > 1 else v.item() for name, v in inside.items()})
@@ -149,7 +148,7 @@ def _branches(pairs: np.ndarray) -> np.ndarray:
     return pairs[:: len(pairs) // 4000 + 1] if len(pairs) > 20 else pairs[:0]
 
 
-def _fit(diagram: D, names: list[str], pairs: np.ndarray) -> tuple[D, float]:
+def _fit[D: Diagram](diagram: D, names: list[str], pairs: np.ndarray) -> tuple[D, float]:
     """Robust orthogonal regression, since flow and speed both have errors. Also the slow readings' median distance."""
     if not (names and len(pairs)):
         return diagram, np.inf
@@ -174,7 +173,7 @@ def _fit(diagram: D, names: list[str], pairs: np.ndarray) -> tuple[D, float]:
     return trial(best.x), float(np.median(abs(slow))) if len(slow) else np.inf
 
 
-def _inflow(diagram: D, observations: vsrx.Observations) -> D:
+def _inflow[D: Diagram](diagram: D, observations: vsrx.Observations) -> D:
     """A reach between each two counting stations, starting from the difference of their mean flows."""
     rows = observations.rows[observations.rows["sensor"] != ""]
     flows = rows.dropna(subset="flow").groupby("x")["flow"].mean() if "flow" in rows else ()

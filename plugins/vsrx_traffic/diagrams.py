@@ -1,7 +1,5 @@
 """Fundamental diagrams."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar
 

@@ -1,7 +1,5 @@
 """Classical estimators of a road's state. Each needs no training."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Annotated
 

@@ -5,8 +5,6 @@ from the data of N at the path's foot plus the most that can overtake an observe
 of the data, so each piece's best foot is where its characteristic starts, or else one of its two ends.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Lighthill-Whitham-Richards model: density_t + Q(density)_x = inflow(x), for a concave diagram Q."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 

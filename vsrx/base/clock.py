@@ -30,7 +30,7 @@ def zone(name: str | None) -> tzinfo:
         return timezone(timedelta(seconds=offset))
     try:
         return ZoneInfo(str(name))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise InputError(
             f"data.timezone: unknown time zone {name!r}. Write it like 'America/Chicago' or 'UTC-06:00'."
         ) from None

@@ -4,11 +4,9 @@ A component is a dataclass whose annotated attributes are its options: a recipe'
 No module that defines one imports torch at its top, so that listing plugins and checking a recipe stay quick.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import pydantic
 
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-Drawing: TypeAlias = Callable[[], "Figure | Animation"]
+type Drawing = Callable[[], Figure | Animation]
 Choice = dict[str, Any]  # a component's `name`, and its options
 Choices = dict[str, dict[str, Any]]  # options by component name, in call order
 

@@ -1,7 +1,5 @@
 """Curricula: plugins that steer the training of a network."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar

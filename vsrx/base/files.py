@@ -21,7 +21,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:  # Linux has files with no name, of which a killed process leaves nothing
             file = os.fdopen(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
-        except (AttributeError, OSError):
+        except AttributeError, OSError:
             file = draft.open("wb")
         with file:
             yield file

@@ -106,7 +106,7 @@ class Frame(BaseModel):
             unit = unit.replace(default, own)
         return unit if self.units else ""
 
-    def including(self, defaults: dict[str, str]) -> "Frame":
+    def including(self, defaults: dict[str, str]) -> Frame:
         """With default units for quantities that the user's files do not hold."""
         if not self.units:
             return self

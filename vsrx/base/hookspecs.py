@@ -8,7 +8,7 @@ decorator.
 import inspect
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from typing import Any, TypeAlias
+from typing import Any
 
 import pluggy
 
@@ -16,7 +16,7 @@ from vsrx.base.components import Component
 from vsrx.base.curricula import Curriculum
 from vsrx.base.errors import InputError, nearest
 
-Fit: TypeAlias = Any  # a `vsrx.Fit`, which belongs to a later layer
+type Fit = Any  # a `vsrx.Fit`, which belongs to a later layer
 Add = Callable[[str, type[Component]], None]
 
 hookspec = pluggy.HookspecMarker("vsrx")

@@ -9,6 +9,7 @@ CELLS = 50_000  # finite-volume cells
 PLANE_CELLS = 4_000_000  # the same in a plane
 CORNERS = 2_000  # of a polygon
 CELL_UPDATES = 20_000_000_000  # cells times time steps of one simulation
+DIFFERENTIATED = 10_000_000  # the same in a plane, over all starts, for one gradient of 4D-Var
 LINKS = 5_000  # in a network
 WIDTH = 1024  # units in a layer
 LAYERS = 16  # hidden layers in a block

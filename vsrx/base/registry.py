@@ -1,7 +1,5 @@
 """Find plugins by entry point, and their components by kind and name."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """What the terminal shows. Text from files and plugins is never read as markup."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from vsrx.data.sheets import read_sheets
 from vsrx.geometry.cut import lattice
 from vsrx.geometry.domain import Domain, inside
 
-TruthLike: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
+type TruthLike = str | Path | xr.Dataset | pd.DataFrame
 UTC = "time in UTC"
 
 

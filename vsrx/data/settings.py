@@ -73,7 +73,7 @@ class Layout(Settings):
     position: float | None = None
     """x of a file that has no such column."""
 
-    def under(self, other: "Layout") -> "Layout":
+    def under(self, other: Layout) -> Layout:
         """With whatever `other` sets in the place of its own."""
         changes = other.model_dump(include=set(Layout.model_fields), exclude_defaults=True)
         tables = {"columns": self.columns | other.columns, "units": self.units | other.units}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 import pandas as pd
 from pyarrow import parquet
@@ -16,7 +16,7 @@ from vsrx.data.files import PARQUET, WORKBOOKS, open_text
 from vsrx.data.headers import Columns, Vocabulary, identity, split, tidy
 from vsrx.data.settings import Layout
 
-Source: TypeAlias = str | Path | pd.DataFrame
+type Source = str | Path | pd.DataFrame
 
 HEADER_WITHIN = 50  # rows
 BLANKS = ["", "-", "--", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"]

@@ -1,7 +1,5 @@
 """The default estimator: whichever of the two networks suits the readings."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

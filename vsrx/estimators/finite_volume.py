@@ -1,7 +1,5 @@
 """A plain solve of the readings. Given the start and both ends, it is the classical method to beat."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 

@@ -1,7 +1,5 @@
 """An estimator that starts from another's estimate."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, ClassVar
 
 from vsrx.base.components import Choice

@@ -1,7 +1,5 @@
 """Linear interpolation, the plainest baseline. Of the law it uses only the usual speed of its waves."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
 

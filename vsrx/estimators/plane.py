@@ -1,7 +1,7 @@
 """What is known of the start in a plane: stated, or read densely by sensors."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -53,10 +53,10 @@ def _between(problem: Problem, tree: KDTree, names: tuple[str, ...], values: np.
 
 
 def cells_of(problem: Problem) -> Callable[[int], CutCells]:
-    """By their number along the longer side. Each grid is cut once."""
+    """By their number along the longer side. The last few are kept."""
     region = problem.domain.region
     assert region
-    return cache(lambda count: CutCells(region, count, problem.like))
+    return lru_cache(6)(lambda count: CutCells(region, count, problem.like))
 
 
 def decided(problem: Problem) -> bool:

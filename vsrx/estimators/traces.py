@@ -34,7 +34,7 @@ class Line:
         noises = [noise_along(values) for values in series]
         noises = [noise * (noise > EXACT * np.ptp(values)) for noise, values in zip(noises, series, strict=True)]
         self.at, self.names, self.exact = at, list(readings), not any(noises)
-        self.values = at.new_tensor(np.stack([*map(denoised, series, noises)], -1))
+        self.values = at.new_tensor(np.stack([*map(denoised, series, noises, strict=True)], -1))
         slopes = self.values.diff(dim=0) / at.diff()[:, None]
         behind, ahead = torch.cat([0 * slopes[:1], slopes]), torch.cat([slopes, 0 * slopes[:1]])
         self.slopes = behind.minimum(ahead).relu() - (-behind.maximum(ahead)).relu()
@@ -49,7 +49,7 @@ class Line:
 class Read(Given):
     """What sensors give at an end."""
 
-    def along(self, line: Line, span: tuple[float, float]) -> "Read":
+    def along(self, line: Line, span: tuple[float, float]) -> Read:
         self.line, self.span = line, span
         return self
 

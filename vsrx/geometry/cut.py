@@ -54,6 +54,7 @@ def lattice(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def centres_of(region: Region, count: int) -> np.ndarray:
     rows, columns = shape_of(region, count)
+    limits.refuse_above(rows * columns, limits.PLANE_CELLS, "cells in the plane", "Use fewer.")
     shares = lattice((np.arange(columns) + 0.5) / columns, (np.arange(rows) + 0.5) / rows)
     return np.asarray(region.box[0] + shares * np.ptp(region.box, axis=0))
 
@@ -61,7 +62,6 @@ def centres_of(region: Region, count: int) -> np.ndarray:
 class CutCells:
     def __init__(self, region: Region, count: int, like: Tensor) -> None:
         self.region, self.count, self.like, self.shape = region, count, like, shape_of(region, count)
-        limits.refuse_above(self.shape[0] * self.shape[1], limits.PLANE_CELLS, "cells in the plane", "Use fewer.")
         self.widths, self.centres = np.ptp(region.box, axis=0) / self.shape[::-1], centres_of(region, count)
         self._number = np.arange(len(self.centres)).reshape(self.shape)
         beyond = np.stack([np.roll(self._number, (-up, -across), (0, 1)).ravel() for across, up in OUTWARD.tolist()], 1)

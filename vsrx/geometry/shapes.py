@@ -1,7 +1,5 @@
 """A DeepXDE geometry as data, which is how a recipe gives it and a run folder keeps it."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator
 from functools import reduce

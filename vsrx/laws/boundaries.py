@@ -4,8 +4,6 @@ The numerical flux between that and the state within takes from the ghost only t
 on part of the state gets the rest from the waves that go out, and has no effect where none come in.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 

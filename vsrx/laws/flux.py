@@ -4,8 +4,6 @@ States are tensors (..., components) and points (..., 2), as (x, t), or (..., 3)
 SI units if the data have units, and as given if they have none.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic.json_schema import SkipJsonSchema

@@ -1,7 +1,5 @@
 """What sensors see of a law's state. By default they read its components, and nothing else."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 

@@ -1,7 +1,5 @@
 """What only some fluxes can do. A flux offers one of these by having its method."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from inspect import isroutine

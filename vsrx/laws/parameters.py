@@ -1,7 +1,5 @@
 """Named, bounded parameters, which an estimator may learn."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field

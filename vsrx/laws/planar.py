@@ -1,7 +1,5 @@
 """A law in a plane: u_t + f(u)_x + g(u)_y = s. It is written along x, and turned to face any other way."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache

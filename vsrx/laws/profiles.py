@@ -1,7 +1,5 @@
 """Functions of time or of place as data: initial states, beds, and what is given at an end."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sized
 from functools import cached_property
@@ -193,7 +191,7 @@ def sampled(function: Callable[..., Any], *spans: tuple[float, float]) -> dict[s
     at = np.meshgrid(*axes)
     try:
         values = function(*at)
-    except (TypeError, ValueError):  # it was written for one number at a time
+    except TypeError, ValueError:  # it was written for one number at a time
         values = np.vectorize(function, [float])(*at)
     table = {"values": np.broadcast_to(np.asarray(values, float), at[0].shape).tolist()}
     return table | {name: axis.tolist() for name, axis in zip(["at"] if len(spans) == 1 else "xy", axes, strict=True)}

@@ -1,7 +1,5 @@
 """What a solver needs to know of a law's waves. The defaults get it all from the flux, by autograd."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:

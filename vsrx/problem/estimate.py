@@ -52,7 +52,7 @@ class Estimate:
         return self(points)
 
     @cached_property
-    def gridded(self) -> "Gridded":
+    def gridded(self) -> Gridded:
         """On even nodes, which on a graph are even along each link."""
         return self._sampled(np.empty(0))
 
@@ -60,7 +60,7 @@ class Estimate:
         """As tensors and JSON values."""
         return (self._sampled(self.kinks) if len(self.kinks) else self.gridded).describe()
 
-    def _sampled(self, kinks: np.ndarray) -> "Gridded":
+    def _sampled(self, kinks: np.ndarray) -> Gridded:
         """On a grid whose inner places have moved to any kinks that are nearest to them."""
         times, count = grid_shape(self.domain, self.resolution, MOST_NODES)
         if region := self.domain.region:

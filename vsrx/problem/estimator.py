@@ -1,7 +1,5 @@
 """An estimator turns a problem into an estimate."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 

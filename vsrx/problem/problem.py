@@ -117,7 +117,7 @@ class Problem:
         other.quantities = other.observations.quantities
         return other
 
-    def under(self, flux: Flux) -> "Problem":
+    def under(self, flux: Flux) -> Problem:
         """The same readings under a flux whose parameters are now fixed."""
         return Problem(flux.with_values({"learn": ()}), self.domain, self.observations, self.ends, self.initial)
 

@@ -44,7 +44,7 @@ class Workspace:
         return self.started and self.load()["finished"]
 
     @property
-    def peer(self) -> "Workspace":
+    def peer(self) -> Workspace:
         """That of the classical estimate that this one is set beside."""
         return Workspace(self.folder / "peer")
 

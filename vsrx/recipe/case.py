@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -26,7 +25,7 @@ from vsrx.recipe.settings import Recipe
 from vsrx.solver.plane_simulation import PlaneSimulation
 from vsrx.solver.simulation import Simulation
 
-Sources: TypeAlias = Source | Sequence[Source] | None
+type Sources = Source | Sequence[Source] | None
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Recipe(Training):
         parts = region.parts if (region := self.domain.region) else ("left", "right")
         return [built.get(part, built.get(REST)) for part in parts]
 
-    def member(self, number: int) -> "Recipe":
+    def member(self, number: int) -> Recipe:
         return self.with_train(seed=(self.train.seed + number * 1_000_003) % 2**63)
 
     def chosen(self) -> list[tuple[str, str]]:

@@ -1,7 +1,5 @@
 """What a field of use adds to a run."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from vsrx.base.components import Section

@@ -31,6 +31,6 @@ class Job:
                 self.function(Workspace(self.folder, watch), *self.arguments)
         except VsrxError as error:
             return error
-        except (MemoryError, torch.OutOfMemoryError):
+        except MemoryError, torch.OutOfMemoryError:
             return TrainingError("out of memory. Lower train.points, train.batch or the network's size.")
         return None

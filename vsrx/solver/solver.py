@@ -187,7 +187,7 @@ class Solver:
     def floor(self, u: Tensor) -> Tensor | None:
         """Of each cell, (cells, 1), if the law has one."""
         x = self.domain.x[0] + self.domain.length * centres(u.shape[-2], u)
-        return floor_of(self.flux, torch.stack([x, 0 * x], -1)) if not self.flux.plane else None
+        return floor_of(self.flux, torch.stack([x, 0 * x], -1))
 
     def step(
         self, u: Tensor, dt: Tensor | float, faces: Tensor, given: Sequence[Tensor], floor: Tensor | None = None

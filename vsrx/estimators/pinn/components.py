@@ -1,7 +1,5 @@
 """The parts of the PINN that a recipe chooses: its residual and its optimiser."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt

@@ -1,7 +1,5 @@
 """The PINN as an estimator, and what it shares with any other network that trains through the loop."""
 
-from __future__ import annotations
-
 import tempfile
 from dataclasses import field
 from pathlib import Path
@@ -85,7 +83,8 @@ class Networked(Guided):
         from vsrx.base import archive
 
         if not (path := workspace.folder / IDENTIFIED).exists():
-            archive.save(path, {"learned": self.variational(ITERATIONS, starts=STARTS).fit(problem).learned})
+            starts = None if problem.domain.region else STARTS
+            archive.save(path, {"learned": self.variational(ITERATIONS, starts=starts).fit(problem).learned})
         return dict(archive.load(path)["learned"])
 
 

@@ -31,7 +31,7 @@ def on_device(problem: Problem, train: Train) -> Problem:
     return problem.to(torch.empty(0, dtype=getattr(torch, train.dtype), device=device))
 
 
-def pointwise_loss(problem: Problem, recipe: Training, guide: Guide | None) -> "Loss":
+def pointwise_loss(problem: Problem, recipe: Training, guide: Guide | None) -> Loss:
     """That of a `StackedNetwork`."""
     scaled = on_device(problem, train := recipe.train)
     if guide:  # a correction must be small beside the guide's own changes

@@ -31,7 +31,7 @@ def _kernels_run(device: torch.device) -> bool:
         from triton.runtime import driver
 
         driver.active.get_current_target()
-    except (ImportError, RuntimeError, CalledProcessError):
+    except ImportError, RuntimeError, CalledProcessError:
         return False
     return True
 

@@ -53,7 +53,6 @@ class PlaneSchemeResidual(Operator):
         # Targets that rest on the network's own slices go stale as it learns, so they must be cheap to renew.
         finest = self.cells if self.well_posed else min(self.cells, (2 * UPDATES / self.crossings) ** (1 / 3))
         count = max(8, round(finest * min(1.0, 0.4 + progress) * rng.uniform(0.95, 1)))
-        self.grids.cache_clear()  # type: ignore[attr-defined]
         solver = PlaneSolver(law.flux, self.problem.domain, cells := self.grids(count), self.ends)
         moments = max(2, int(np.clip(VALUES / (len(cells) * network.components), *MOMENTS) / self.slices))
         cuts = np.array([0, *(np.arange(1, self.slices) + rng.uniform(-0.5, 0.5)) / self.slices, 1])

@@ -1,7 +1,5 @@
 """The rehearsed network as an estimator."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 

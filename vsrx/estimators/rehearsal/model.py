@@ -40,7 +40,7 @@ class Trained:
     rehearsed: Tensor  # (2, n): the least and greatest of each of `Raster.statistics`
 
     @torch.no_grad()
-    def answer(self, observations: Observations, domain: Domain, stacks: slice = slice(None)) -> "Rehearsed":
+    def answer(self, observations: Observations, domain: Domain, stacks: slice = slice(None)) -> Rehearsed:
         design, like = self.design, next(self.network.parameters())
         points, readings = self._tensors(observations, domain)
         resolution = design.duration / (design.rows - 1), domain.length / len(design.columns()[0]) / FINER
@@ -133,7 +133,7 @@ class Rehearsed(Reusable):
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         return self.grids[stack].at(points, -1)
 
-    def anew(self, observations: Observations, domain: Domain) -> "Rehearsed":
+    def anew(self, observations: Observations, domain: Domain) -> Rehearsed:
         estimate = self.trained.answer(observations, domain, slice(-1, None))
         estimate.learned, estimate.notes = self.learned, ["A network that was trained before has answered this record."]
         return estimate

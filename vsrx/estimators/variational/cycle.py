@@ -1,7 +1,5 @@
 """4D-Var over a whole record: one overlapping stretch of time after another, so that memory stays flat."""
 
-from __future__ import annotations
-
 import math
 from functools import cache, partial
 from typing import Any

@@ -24,6 +24,7 @@ class Stage:
     orders: tuple[float, float]  # the share of the slopes at its start and at its end
     fineness: float = 1  # on the cells
     nudge: float = 0.0  # of a parameter's interval, for a start that then replaces a poor one
+    rate: float = 0.01  # of the state's swing
 
 
 STAGES = (Stage(0.33, (0, 0)), Stage(0.33, (0, 1)), Stage(0.34, (1, 1)))
@@ -31,7 +32,7 @@ STAGES = (Stage(0.33, (0, 0)), Stage(0.33, (0, 1)), Stage(0.34, (1, 1)))
 SEARCH = (Stage(0.3, (0, 1), 1 / 3, 0.02), Stage(0.35, (1, 1), 1 / 2, 0.01), Stage(0.35, (1, 1)))
 FINER = (Stage(0.15, (1, 1), 2), Stage(0.1, (1, 1), 4))
 MOVED = 0.04, 3  # of a parameter and of its scatter: a change with the cells above both calls for finer ones
-RATE, PARAMETER_RATE = 0.01, 0.012
+PARAMETER_RATE = 0.012
 MARGIN = 1.2  # on a system's wave speeds as they were last seen. A scalar law keeps to the range of its data
 FEWEST_CELLS = 24
 SETTLED = 20  # iterations of a stage, before which the costs say nothing of the minima
@@ -64,7 +65,7 @@ class Descent:
             for i in range(count):
                 # Each grid suits slightly other parameters, so those must be free to move again in each stage.
                 falling = _falling(i / count) / 4 if stage in FINER else _falling(done / iterations)
-                adam.param_groups[0]["lr"] = RATE * falling
+                adam.param_groups[0]["lr"] = stage.rate * falling
                 adam.param_groups[1]["lr"] = PARAMETER_RATE / math.sqrt(1 + 8 * done / iterations) * _falling(i / count)
                 adam.zero_grad()
                 costs = self._costs(cells, first + (last - first) * i / count)

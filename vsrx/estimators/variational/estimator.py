@@ -1,7 +1,5 @@
 """4D-Var as an estimator."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
@@ -23,7 +21,7 @@ class Variational(Guided):
 
     in_planes: ClassVar = True
     starts: Annotated[int, Field(ge=2, le=100)] | None = None
-    """How many. By default 7, or 2 in a plane."""
+    """How many. By default 7, or in a plane 2, and 4 if parameters are learned."""
     cells: Annotated[int, Field(ge=16, le=limits.CELLS)] | None = None
     """By default 200, or 64 along a plane's longer side, and fewer where waves cross the domain several times."""
     iterations: NonNegativeInt = 200

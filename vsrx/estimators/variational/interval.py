@@ -81,7 +81,7 @@ class Interval:
     def stretch(self, readings: Tensor, weights: Tensor, span: tuple[float, float]) -> Fitted:
         return Fitted(self.problem, self.traces, readings, weights, span)
 
-    def record(self, cells: int) -> "Record":
+    def record(self, cells: int) -> Record:
         return Record(self.problem, cells)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
+from vsrx.base import limits
 from vsrx.base.errors import TrainingError
 from vsrx.estimators.plane import cells_of, start_of
 from vsrx.estimators.stretch import changed, states_of
@@ -31,14 +32,14 @@ PATCHES = 6  # along a part of the boundary that is not stated, by which its sta
 UNEVEN = 30  # the cost of such a difference, over that of a change in the whole part
 PERIMETER = 16  # the cost of a jump along a line as long as the longer side, over that of one on an interval
 WORTH_COMPILING = 4000  # time steps in a whole descent
-FINEST = 240  # cells of the last solve, where the start is known
+FINEST = 200  # cells of the last solve, where the start is known
 
 
 class Plane:
     """All that a cycle of 4D-Var needs to know of its space."""
 
     starts, cells, work = 2, 64, 128
-    stages = (Stage(0.45, (0, 1), 0.5), Stage(0.35, (1, 1), 0.7), Stage(0.2, (1, 1)))
+    stages = (Stage(0.45, (0, 1), 0.5, rate=0.02), Stage(0.35, (1, 1), 0.7, rate=0.02), Stage(0.2, (1, 1), rate=0.02))
 
     def __init__(self, problem: Problem, guess: Estimate, options: Any) -> None:
         self.problem, self.guess, self.options, self.start = problem, guess, options, start_of(problem)
@@ -48,6 +49,8 @@ class Plane:
             dict[int, CutCells](),
         )
         self.first_guess = cache(self._first_guess)
+        if problem.flux.learn:  # an interval needs more starts, and they are not compiled
+            self.starts, self.cells, self.work = 4, 48, 96
         steps = (options.cells or self.cells) * problem.speed * problem.domain.duration / problem.domain.length
         self.compiles = steps * options.iterations > WORTH_COMPILING and not problem.flux.learn
 
@@ -90,7 +93,7 @@ class Plane:
         span: tuple[float, float],
         shape: tuple[int, int],
         generator: torch.Generator,
-    ) -> "PlaneControls":
+    ) -> PlaneControls:
         return PlaneControls(self, first, span, shape, generator)
 
     def stretch(self, readings: Tensor, weights: Tensor, span: tuple[float, float]) -> Fitted:
@@ -100,7 +103,7 @@ class Plane:
         cells = self.grid(count)
         return self.solver(self.grids[u.shape[-2]]).sampler(cells.centres[cells.source])(u)
 
-    def record(self, cells: int) -> "PlaneRecord":
+    def record(self, cells: int) -> PlaneRecord:
         return PlaneRecord(self, cells)
 
 
@@ -118,6 +121,9 @@ class PlaneControls:
         self.plane, self.problem, self.first, self.opening = plane, plane.problem, first, not span[0]
         (self.starts, self.cells), problem = shape, plane.problem
         self.region, components = plane.grid(self.cells).region, len(problem.swing)
+        crossings = problem.speed * problem.domain.duration / problem.domain.length * (span[1] - span[0])
+        updates = self.starts * len(plane.grid(self.cells)) * self.cells * crossings * bool(plane.options.cells)
+        limits.refuse_above(updates, limits.DIFFERENTIATED, "cell updates in a gradient", "Lower estimator.cells.")
         self.start = []
         for level in range(0 if plane.start and (self.opening or all(problem.ends)) else LEVELS):
             drawn = torch.randn(
@@ -128,7 +134,6 @@ class PlaneControls:
             )
             self.start.append((drawn * SCATTER / 2 * (level >= 2)).requires_grad_())
         self.free = [k for k, end in enumerate(problem.ends) if not end]
-        crossings = problem.speed * problem.domain.duration / problem.domain.length * (span[1] - span[0])
         like = problem.swing.repeat(len(self.free) * (1 + PATCHES)).expand(self.starts, -1)
         self.ends = Pyramid(max(16, round(self.cells * crossings)), like, 0, generator) if self.free else None
         self.grids = [*self.start, *(self.ends.grids if self.ends else ())]
