@@ -137,7 +137,7 @@ def forward(folder: Path, name: str, exact: Field, quantity: str, methods: str =
         if method == "deepxde":
             field = plain_deepxde(recipe, seconds)
         else:
-            strong = {"residual": "strong", "train.seconds": seconds, "train.steps": 10**6, "train.compile": True}
+            strong = {"residual": "strong", "train.seconds": seconds, "train.steps": 10**6}
             run = vsrx.train(recipe, out=folder / f"{name}-{method}", set=strong if method == "strong" else {})
             seconds, field = seconds or run.metrics["seconds"], lambda points, run=run: run.values(points)[quantity]
         taken = time.perf_counter() - began
@@ -146,7 +146,7 @@ def forward(folder: Path, name: str, exact: Field, quantity: str, methods: str =
 
 def basin(folder: Path) -> None:
     """Dams drawn at random: the L2 error of the depth, beside linear interpolation's."""
-    for seed in range(4):
+    for seed in range(3):
         rng = np.random.default_rng(seed)
         dam = {
             "about": rng.uniform([1.8, 1.8], [4, 5.2]).tolist(),
@@ -156,7 +156,10 @@ def basin(folder: Path) -> None:
         changes, found = {"scenario.seed": seed, "scenario.initial.depth": dam}, []
         for estimator in ("4d-var", "linear"):
             run = vsrx.train(
-                "plane/basin", out=folder / f"basin-{seed}-{estimator}", set=changes | {"estimator": estimator}
+                "plane/basin",
+                out=folder / f"basin-{seed}-{estimator}",
+                set=changes | {"estimator": estimator},
+                report=False,
             )
             found.append(f"{estimator} {run.metrics['truth']['depth']['rel_l2']:.2%} in {run.metrics['seconds']:.0f} s")
         print(f"basin {seed}: {', '.join(found)}", flush=True)

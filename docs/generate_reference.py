@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from annotationlib import Format
 from pathlib import Path
 
 import vsrx
@@ -88,7 +89,7 @@ def reference() -> str:
     for title, (owner, names) in routines.items():
         lines += [f"## {title}", "", "| Name | Meaning |", "|---|---|"]
         for routine in (getattr(owner, name) for name in names):
-            arguments = ", ".join(list(inspect.signature(routine).parameters)[1:])
+            arguments = ", ".join(list(inspect.signature(routine, annotation_format=Format.STRING).parameters)[1:])
             lines.append(f"| `{routine.__name__}({arguments})` | {prose(routine.__doc__)} |")
         lines.append("")
     return "\n".join(lines)

@@ -108,7 +108,7 @@ def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_pat
 @pytest.mark.parametrize(
     "changes", [{"residual.name": "scheme"}, {"estimator": "finite-volume"}, {"guide": "kriging"}], ids=str
 )
-def test_the_default_device_makes_no_difference(changes):
+def test_the_default_device_makes_no_difference(changes, coarsely):
     """Importing DeepXDE makes a GPU the default device, where there is one."""
     brief = {"train.steps": 3, "validation.folds": 0, "domain.t": [0, 5], "scenario.sensors.times": 10}
 

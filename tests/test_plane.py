@@ -143,7 +143,8 @@ def test_an_interval_is_a_geometry_too():
 
 
 @pytest.mark.parametrize(
-    ("residual", "steps", "most"), [({"name": "scheme", "cells": 48}, 250, 0.06), ({"name": "strong"}, 250, 0.1)]
+    ("residual", "steps", "most"),
+    [({"name": "scheme", "cells": 48, "slices": 2}, 500, 0.03), ({"name": "strong"}, 250, 0.1)],
 )
 def test_the_network_carries_a_stated_start_across_a_disk(residual, steps, most):
     train = {"steps": steps, "points": 2000, "batch": 256, "data_weight": 0, "warmup": 20}
@@ -330,3 +331,34 @@ def test_a_study_compares_estimators():
     Path("study.toml").write_text(tomli_w.dumps({"recipe": "drift.toml", "seeds": [0], "variants": variants}))
     errors = vsrx.study("study.toml", out="out", workers=1).runs.set_index("variant")["rel_l2"]
     assert errors["solved"] < 0.05 < errors["linear"]
+
+
+def test_held_out_gauges_give_a_band():
+    run = vsrx.train(DRIFT, set={"estimator": "linear", "validation.folds": 2}, **BARE)
+    assert 0.8 < run.metrics["truth"]["u"]["coverage"] < 1 and "u low" in run.field(t=[0.2])
+
+
+def test_a_released_flux_of_one_dimension_runs_in_a_plane():
+    class Cubic(vsrx.Flux):
+        def flux(self, u, point):
+            return u**3 / 3
+
+    changes = {"initial.u": {"along": [1, 1], "breaks": [0.4], "values": [1, 0]}, "domain.t": [0, 0.3]}
+    changes |= {"estimator": {"name": "finite-volume", "cells": 40}, "scenario": {"cells": 8, "grid": [2, 8]}}
+    run = vsrx.train("plane/burgers", plugins=[Cubic()], set=changes, **BARE)
+    shock = 0.4 / np.sqrt(2) + 0.3 / 3  # on the diagonal, by Rankine and Hugoniot
+    found = run.values(np.array([[x, x, 0.3] for x in (shock - 0.04, shock + 0.04)]))["u"]
+    assert found == pytest.approx([1, 0], abs=0.03)
+
+
+def test_a_jump_under_the_kpp_flux_has_the_entropy_solution():
+    changes = {
+        "initial.u": {"breaks": [0], "values": [3.5 * np.pi, np.pi / 4]},
+        "domain.geometry.rectangle": [[-1.5, 0], [1.5, 0.05]],
+    }
+    truth, _ = vsrx.simulate(
+        "plane/kpp", set=changes | {"scenario": {"cells": 300, "grid": [2, 150], "sensors": {"initial": 4}}}
+    )
+    u = np.linspace(np.pi / 4, 3.5 * np.pi, 20001)
+    exact = u[(np.sin(u) - truth["x"].to_numpy()[:, None] * u).argmax(1)]  # Osher's formula
+    assert abs(truth["u"][-1, 0].to_numpy() - exact).mean() < 0.12

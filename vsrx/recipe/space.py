@@ -6,7 +6,11 @@ from vsrx.geometry.region import REST, SIDES
 from vsrx.recipe.settings import Recipe
 
 # The defaults that differ in a plane, where cells are counted along the longer side.
-SCENARIO, SENSORS, SCHEME = {"grid": (11, 200), "cells": 400}, {"initial": 64, "times": 101}, {"cells": 400}
+SCENARIO, SENSORS, SCHEME = (
+    {"grid": (11, 200), "cells": 400},
+    {"initial": 64, "times": 101},
+    {"cells": 400, "slices": 1},
+)
 
 
 def settle_geometry(recipe: Recipe) -> None:

@@ -39,7 +39,9 @@ def _map(axes: Axes, run: StoredRun, places: np.ndarray, values: np.ndarray, **s
     x, y = (frame.show(name, line) for name, line in zip("xy", lines, strict=True))
     drawn = axes.pcolormesh(x, y, values.reshape(len(y), len(x)), **style)
     axes.plot(*frame.places(outline.places).values(), ".", color="black", markersize=0.3)
-    axes.plot(*frame.places(gauges.to_numpy()).values(), ".", color="crimson", markersize=4, clip_on=False)
+    axes.plot(
+        *frame.places(gauges.to_numpy()).values(), ".", color="crimson", markersize=4, clip_on=False, in_layout=False
+    )
     axes.set(aspect="equal", facecolor="0.85")
     return drawn
 

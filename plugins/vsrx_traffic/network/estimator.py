@@ -7,8 +7,8 @@ from pydantic import PositiveInt
 import vsrx
 from vsrx_traffic.estimators import Kriging
 
-EFFORT = 3_000_000  # cell updates in one solve of all the starts over the whole record, unless one start takes more
-STARTS, ITERATIONS = (1, 16), (200, 400)
+EFFORT = 2_500_000  # cell updates in one solve of all the starts over the whole record, unless one start takes more
+STARTS, ITERATIONS = (1, 16), (200, 300)
 
 
 class NetworkVariational(vsrx.Estimator):
@@ -17,7 +17,7 @@ class NetworkVariational(vsrx.Estimator):
     starts: PositiveInt | Literal["auto"] = "auto"
     """Fits that are averaged, each with its incidents at other places. By default 1 to 16, by the record's size."""
     iterations: PositiveInt | Literal["auto"] = "auto"
-    """Of Adam. By default 400, or as few as 200 on a large record."""
+    """Of Adam. By default 300, or as few as 200 on a large record."""
     seed: int = 0
 
     def fit(self, problem: vsrx.Problem) -> vsrx.Estimate:

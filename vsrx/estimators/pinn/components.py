@@ -59,7 +59,8 @@ class Scheme(Residual):
     """Cells at the end of training. A horizon that waves cross many times gets fewer. In a plane, by default 400
     along the longer side."""
     slices: Annotated[int, Field(ge=1, le=64)] = 2
-    """The fewest time slices. Unless the start and both ends are known, there are at least 12."""
+    """The fewest time slices. Unless the start and both ends are known, there are at least 12. In a plane, by
+    default 1."""
     blur: NonNegativeFloat = 0.004
     """Half-width of the last stack's window at the start, as a share of the domain. It shrinks to nothing, since a
     shock that is sharp too early has no gradient left to move by."""

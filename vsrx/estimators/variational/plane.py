@@ -30,6 +30,7 @@ from vsrx.solver.solver import fastest
 
 PATCHES = 6  # along a part of the boundary that is not stated, by which its state may differ from the part's own
 UNEVEN = 30  # the cost of such a difference, over that of a change in the whole part
+SLOWER = 0.1  # and its pace, so that the whole part explains all that it can first
 PERIMETER = 16  # the cost of a jump along a line as long as the longer side, over that of one on an interval
 WORTH_COMPILING = 4000  # time steps in a whole descent
 FINEST = 200  # cells of the last solve, where the start is known
@@ -158,6 +159,7 @@ class PlaneControls:
             prior = prior + variation * PERIMETER / self.cells * slopes.sum((1, 2, 3))
         if self.ends:
             series = self.ends().unflatten(-1, (len(self.free), 1 + PATCHES, -1))
+            series = series * torch.tensor([1, *[SLOWER] * PATCHES])[:, None]
             jumps = (series.diff(dim=1).square() + ROUNDED**2).sqrt().sum((1, 2, 4))
             prior = prior + variation * (jumps[:, 0] + UNEVEN / PATCHES * jumps[:, 1:].sum(1))
             weights, guess = self.spread(count)
