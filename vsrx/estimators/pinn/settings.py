@@ -108,7 +108,7 @@ class Train(Settings):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """`auto` takes a CUDA GPU when there is one."""
     compile: bool | Literal["auto"] = "auto"
-    """`auto` compiles the step when a run is long enough to gain."""
+    """`auto` compiles the step when a run on a CPU is long enough to gain."""
 
     @property
     def budget(self) -> int:

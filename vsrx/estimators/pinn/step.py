@@ -22,8 +22,7 @@ from vsrx.estimators.pinn.settings import Train
 
 CPU_CHUNK = 2048  # anchors whose activations stay in the cache
 LEAST_CORNER = 3e-4
-# Compiling takes about half a minute. These are the multiply-adds on a CPU, and the steps on a GPU, that repay it.
-CPU_WORTH_COMPILING, GPU_WORTH_COMPILING = 1e12, 1000
+WORTH_COMPILING = 1e12  # multiply-adds on a CPU that repay the half minute that it takes
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Step:
         self.readings = math.ceil(settings.data_batch * min(max(self.reading_weight, 0.125), 1))
 
         work = settings.budget * size * loss.operator.cost * sum(p.numel() for p in loss.network.parameters())
-        worth = settings.budget >= GPU_WORTH_COMPILING if self.on_gpu else work >= CPU_WORTH_COMPILING
+        worth = work >= WORTH_COMPILING and not self.on_gpu  # whose graphs have yet to pass their tests on one
         self.compiled = worth and not settings.seconds if settings.compile == "auto" else bool(settings.compile)
         self._physics: Callable[..., Any] = loss.physics
         self._data: Callable[..., Any] = loss.data
