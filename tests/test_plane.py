@@ -173,7 +173,7 @@ def test_4d_var_finds_a_wave_that_comes_in_through_a_side_not_stated():
     pulse = {"profile": "gaussian", "centre": 0.3, "width": 0.15}
     recipe = DRIFT | {
         "domain": {"t": [0, 1], "geometry": {"rectangle": [[0, 0], [1, 0.5]]}},
-        "boundaries": dict.fromkeys(["right", "bottom", "top"], "open"),
+        "boundaries": {"left": "unknown", "rest": "open"},
         "initial": {"u": 0},
     }
     scenario = {

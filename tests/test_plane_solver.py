@@ -230,3 +230,17 @@ def test_the_check_finds_a_law_that_depends_on_its_direction():
 
     with pytest.raises(AssertionError, match="not the same every way"):
         check_flux(Lopsided(plane=True), [[1, 0.5, -1], [0.2, -0.1, 0.1]])
+
+
+@pytest.mark.parametrize("lean", [0, 0.3, 0.8])
+def test_a_wall_thinner_than_a_cell_holds(lean):
+    wall = [[0.51 - lean / 2, -0.01], [0.515 - lean / 2, -0.01], [0.515 + lean / 2, 1.01], [0.51 + lean / 2, 1.01]]
+    solver = solver_of(WATER, SQUARE | {"minus": [{"polygon": wall}]}, 20, 0.5)
+    u = solved(solver, lambda x, y: still(1 + (x < 0.08).double()), np.array([[0.02, 0.8], [0.98, 0.2], [0.8, 0.1]]))
+    assert abs(u[0, 0] - 1) > 0.005 and u[1:, 0].tolist() == pytest.approx([1, 1], abs=1e-12)
+
+
+def test_a_channel_narrower_than_a_cell_stays_open():
+    banks = [{"rectangle": [[0.4, -1], [0.6, 0.51]]}, {"rectangle": [[0.4, 0.54], [0.6, 2]]}]
+    solver = solver_of(WATER, SQUARE | {"minus": banks}, 20, 1)
+    assert solved(solver, lambda x, y: still(1 + (x < 0.4).double()), np.array([[0.9, 0.5]]))[0, 0] > 1.05

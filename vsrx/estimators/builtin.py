@@ -8,7 +8,7 @@ from vsrx.estimators.pinn.components import Adam, Scheme, Soap, Strong
 from vsrx.estimators.pinn.estimator import Pinn
 from vsrx.estimators.rehearsal.estimator import Rehearsal
 from vsrx.estimators.variational.estimator import Variational
-from vsrx.laws.boundaries import Given, Open, Periodic, Varying, Wall
+from vsrx.laws.boundaries import Given, Open, Periodic, Unknown, Varying, Wall
 
 
 def register(add: Add) -> None:
@@ -23,6 +23,7 @@ def register(add: Add) -> None:
     add("wall", Wall)
     add("given", Given)
     add("varying", Varying)
+    add("unknown", Unknown)
     add("strong", Strong)
     add("scheme", Scheme)
     add("adam", Adam)

@@ -1,7 +1,7 @@
 """Equal cells over a region's box, cut by its edge. They are numbered along x, and then along y.
 
 A cut cell has its true volume, and its faces their true openings. One that is too small for a whole cell's time step is
-merged with a neighbour further in.
+merged with a neighbour further in. A wall that is thinner than a cell fills those that it passes through.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from vsrx.base import limits
 from vsrx.base.errors import InputError
-from vsrx.geometry.region import ROUNDING, Region
+from vsrx.geometry.region import ROUNDING, Outline, Region
 from vsrx.geometry.shapes import crossing
 
 FEWEST = 4  # cells along a side
@@ -123,12 +123,10 @@ class CutCells:
 
     def _shares(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each cell, and of its four faces, that are inside. Only those near the outline are looked at closely."""
-        region, near = self.region, np.zeros(self.shape, bool)
-        columns, rows = (
-            ((region.outline.places - region.box[0]) // self.widths).clip(0, np.array(self.shape[::-1]) - 1).T
-        )
-        near[rows.astype(int), columns.astype(int)] = True
-        near = ndimage.binary_dilation(near, np.ones((3, 3)), 2).ravel()
+        region = self.region
+        columns, rows = ((region.outline.places - region.box[0]) // self.widths).astype(int).T
+        touched = np.ravel_multi_index((rows, columns), self.shape, "clip")
+        near = ndimage.binary_dilation(np.isin(self._number, touched), np.ones((3, 3)), 2).ravel()
         volumes = region.inside(self.centres).astype(float)
         openings, centres = np.repeat(volumes[:, None], 4, 1), self.centres[near, None]
         within = (np.arange(SAMPLES) + 0.5) / SAMPLES - 0.5
@@ -148,6 +146,7 @@ class CutCells:
                 reached = crossing(region.inside, places[:, :-1][cut], places[:, 1:][cut]).round(4)
                 shares[cut] = np.where(shares[cut], reached, 1 - reached)
             openings[near, face] = shares.mean(1)
+        volumes[_split(region.outline, touched)] = 0
         return volumes, openings
 
     def _edge(self, openings: np.ndarray, closed: np.ndarray) -> Edge:
@@ -176,6 +175,14 @@ class CutCells:
             self.along(self.like.new_tensor(v)[:, None], axis).contiguous() for v in columns
         )
         return Lines(torch.cat([before, after[:, -1:]], 1), volumes, sloped)
+
+
+def _split(outline: Outline, cells: np.ndarray) -> np.ndarray:
+    """Of the cells that the outline's points lie in, those that hold both faces of one wall. It would leak there."""
+    one, other = KDTree(cells[:, None]).query_pairs(0.5, output_type="ndarray").T
+    ahead, back, across = outline.normals[one], outline.normals[other], outline.places[other] - outline.places[one]
+    facing = ((ahead * back).sum(1) < -0.5) & ((ahead * across).sum(1) > 0) & ((back * across).sum(1) < 0)
+    return np.asarray(cells[one[facing]])
 
 
 def _groups(volumes: np.ndarray, openings: np.ndarray, beyond: np.ndarray, closed: np.ndarray) -> np.ndarray:

@@ -62,6 +62,10 @@ class Periodic(Open):
     """Two opposite ends or sides are joined. It holds at both."""
 
 
+class Unknown(Boundary):
+    """As if none were stated, though `rest` is: it is estimated."""
+
+
 class Wall(Boundary):
     """Nothing flows through, and waves are reflected."""
 

@@ -9,7 +9,7 @@ from vsrx.base.registry import build, choice_of
 from vsrx.data.settings import Data, Extent
 from vsrx.estimators.pinn.settings import Training
 from vsrx.geometry.region import REST
-from vsrx.laws.boundaries import Boundary
+from vsrx.laws.boundaries import Boundary, Unknown
 from vsrx.laws.profiles import Shape
 from vsrx.problem.estimator import Estimator
 from vsrx.solver.scenario import Scenario
@@ -103,7 +103,8 @@ class Recipe(Training):
             side: build("boundary", choice, f"boundaries.{side}") for side, choice in self.boundaries.stated().items()
         }
         parts = region.parts if (region := self.domain.region) else ("left", "right")
-        return [built.get(part, built.get(REST)) for part in parts]
+        ends = (built.get(part, built.get(REST)) for part in parts)
+        return [None if isinstance(end, Unknown) else end for end in ends]
 
     def member(self, number: int) -> Recipe:
         return self.with_train(seed=(self.train.seed + number * 1_000_003) % 2**63)

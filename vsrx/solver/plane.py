@@ -123,10 +123,8 @@ class PlaneSolver:
         self.speed_limit, self.places = speed_limit, like.new_tensor(cells.centres[cells.source])
         floor, self.sweeps = floor_of(self.flux, timed(self.places, 0)), []
         for axis, (law, lines) in enumerate(zip((self.flux, self.flux.crosswise()), cells.lines, strict=True)):
-            centres, half = (
-                cells.along(like.new_tensor(cells.centres), axis),
-                like.new_tensor(cells.widths * np.eye(2)[axis] / 2),
-            )
+            centres = cells.along(like.new_tensor(cells.centres), axis)
+            half = like.new_tensor(cells.widths * np.eye(2)[axis] / 2)
             faces = torch.cat([centres - half, centres[:, -1:] + half], 1)
             lines = lines._replace(whole=second_order * lines.whole)
             solver = Solver(
@@ -136,16 +134,12 @@ class PlaneSolver:
             self.sweeps.append(Sweep(solver, timed(faces, 0), own))
 
         # Parts with the same condition are worked out together, and all that are supplied first.
-        edge, numbers = (
-            cells.edge,
-            [-1 if isinstance(end, Supplied) else [_alike(end, o) for o in ends].index(True) for end in ends],
-        )
-        order = np.argsort(np.array(numbers, int)[edge.part], kind="stable")
-        _, firsts, self.counts = np.unique(
-            np.array(numbers, int)[edge.part[order]], return_index=True, return_counts=True
-        )
-        self.ends = [ends[part] for part in edge.part[order[firsts]]]
-        self.supplied, self.slanted = np.array(numbers, int)[edge.part] < 0, bool(edge.normals.all(1).any())
+        numbers = [-1 if isinstance(end, Supplied) else [_alike(end, o) for o in ends].index(True) for end in ends]
+        edge, condition = cells.edge, np.array(numbers, int)[cells.edge.part]
+        order = condition.argsort(kind="stable")
+        _, firsts, self.counts = np.unique(condition, return_index=True, return_counts=True)
+        self.ends = [ends[part] for part in edge.part[firsts]]
+        self.supplied, self.slanted = condition < 0, bool(edge.normals.all(1).any())
         kinds = np.reshape([(not end.closed(flux), 2 - end.mirrors(flux)) for end in ends], (-1, 2))[edge.part]
         rates = edge.lengths / (cells.volumes[edge.cell] * cells.widths.prod())
         columns = (edge.places, edge.normals, rates[:, None], kinds[:, :1], kinds[:, 1:] / cells.widths.max())
@@ -178,10 +172,9 @@ class PlaneSolver:
         begun = now = domain.t[0] if start is None else start
         speed = fastest_between(self.flux, u, timed(self.places, now))
         while waiting:
-            # A jump in a system can set off waves faster than either side's, so its first steps are short.
-            speed = max(speed, self._entering(u, now, supply(now) if supply else None), 1e-300) * (
-                2 if taken < 2 and u.shape[-1] > 1 else 1
-            )
+            speed = max(speed, self._entering(u, now, supply(now) if supply else None), 1e-300)
+            if taken < 2 and u.shape[-1] > 1:  # a jump in a system can set off waves faster than either side's
+                speed *= 2
             if not math.isfinite(speed):
                 raise InputError(f"the solution blows up after {(now - domain.t[0]) / domain.duration:.0%} of its time")
             dt = min(self.time_step(speed), domain.duration / 50)
@@ -198,10 +191,7 @@ class PlaneSolver:
                 yield u.lerp(before, min((now - waiting.popleft()) / dt, 1))
 
     def march(self, u: Tensor, start: Any, dt: Any, steps: int, supplied: Tensor | None = None) -> Iterator[Tensor]:
-        """The states after each of some equal steps. `supplied` is (..., steps, pieces, components).
-
-        `start` and `dt` are numbers, or one for each of the states' slabs (..., slabs, cells, components).
-        """
+        """The states after each of some equal steps. `supplied` is (..., steps, pieces, components)."""
         for k, ghosts in enumerate([None] * steps if supplied is None else supplied.unbind(-3)):
             u = self.step(u, start + k * dt, dt, k, ghosts)[0]
             yield u
