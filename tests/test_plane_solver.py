@@ -244,3 +244,10 @@ def test_a_channel_narrower_than_a_cell_stays_open():
     banks = [{"rectangle": [[0.4, -1], [0.6, 0.51]]}, {"rectangle": [[0.4, 0.54], [0.6, 2]]}]
     solver = solver_of(WATER, SQUARE | {"minus": banks}, 20, 1)
     assert solved(solver, lambda x, y: still(1 + (x < 0.4).double()), np.array([[0.9, 0.5]]))[0, 0] > 1.05
+
+
+@pytest.mark.parametrize("given", [{"depth": 1}, {"surface": 1}, {"discharge": 0.5}])
+def test_water_that_is_partly_given_enters_straight(given):
+    inner, normal = torch.tensor([[1, 0.5, 0.3], [1, -0.5, 0.3]]), torch.tensor([-1.0, 0])
+    ghost = vsrx.Given(values=given).beyond(WATER, inner, torch.zeros(2, 3), normal)
+    assert ghost[:, 2].tolist() == pytest.approx([0, 0.3])

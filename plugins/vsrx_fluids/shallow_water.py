@@ -122,11 +122,15 @@ class ShallowWater(vsrx.Flux):
         return self.infer({**readings, "depth": h * (readings["depth"] > 0) if "depth" in readings else h})
 
     def impose(self, u: Tensor, given: Mapping[str, Tensor], point: Tensor, outward: int) -> Tensor:
-        """Water that is let in to a channel with too little in it enters at its critical depth."""
-        h, *velocities = self._depth_and_velocity(u)
+        """Water that is let in to a channel with too little in it enters at its critical depth.
+
+        It enters straight. With the velocity across that it finds within, an eddy would feed itself.
+        """
+        h, v, *across = self._depth_and_velocity(u)
+        velocities = [v, *(w * (outward * v >= 0) for w in across)]
         if (q := given.get(self.components[1])) is not None and len(given) == 1:
             depth = h.maximum(((-outward * q).relu() ** 2 / self.gravity + FILM**3) ** (1 / 3))
-            return vsrx.join(depth, q, *(depth * w * (outward * q > 0) for w in velocities[1:]))
+            return vsrx.join(depth, q, *(depth * w for w in velocities[1:]))
         own = {} if {"depth", "surface"} & set(given) else {"depth": h}
         return self.state({**dict(zip(self.primitives[1:], velocities, strict=True)), **own, **given}, point)
 

@@ -151,7 +151,7 @@ def _at_sensors(run: StoredRun, problem: Problem, smoothed: bool) -> tuple[dict[
                 by = (
                     f"{score['rel_l2']:.0%}"
                     if level > size / 10
-                    else run.frame.spell(name, score["rmse"] * run.frame.factor(name))
+                    else run.frame.spell(name, float(f"{score['rmse']:.3g}") * run.frame.factor(name))
                 )
                 warnings.append(
                     f"This run does not fit its own sensors: it misses their {name} by {by}. "
