@@ -118,7 +118,7 @@ def test_every_subset_trains_and_changes_the_result(tmp_path, residual):
 @pytest.mark.parametrize(
     "plugin", [PrimalDual(), Causality(every=2, longest=0.3), Rar(candidates=200, add=20)], ids=type
 )
-def test_resuming_is_exact(plugin):
+def test_resuming_is_exact(plugin, coarsely):
     check_curriculum(plugin, set={"flux.learn": ["free_speed"], "train.data_batch": 32})
 
 

@@ -79,7 +79,7 @@ def test_each_can_be_a_baseline_whatever_its_name(coarsely):
     assert held["methods"]["vsrx"] == held["methods"]["linear"] != held["methods"]["kriging"]
 
 
-def test_each_can_be_a_variant_of_a_study():
+def test_each_can_be_a_variant_of_a_study(coarsely):
     variants = {name: {"set": {"estimator": options(name)}} for name in PEERS}
     design = {"recipe": "road", "seeds": [0], "set": SMALL_ROAD, "variants": variants, "quantity": "speed"}
     runs = vsrx.study(design, workers=1).runs.set_index("variant")

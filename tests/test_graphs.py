@@ -233,7 +233,7 @@ def test_typed_stations_whose_counts_balance_reveal_an_incident(monkeypatch, fal
 def test_typed_stations_whose_counts_drift_are_not_taken_for_a_network(monkeypatch):
     table = typed_road(monkeypatch)
     assert vsrx.load_problem("road", table).observations.widths.tolist() == [2, 3, 2, 2]
-    table.loc[(table["x [m]"] == 4750) & (table["t [min]"] > 20), "flow [veh/h]"] *= 3.5
+    table["flow [veh/h]"] *= np.where(table["x [m]"] == 4750, np.where(table["t [min]"] > 20, 2.4, 0.1), 1)
     assert not vsrx.load_problem("road", table, set={"application.check_health": False}).observations.linked
 
 

@@ -353,7 +353,7 @@ def test_a_released_flux_of_one_dimension_runs_in_a_plane():
 
 def test_a_jump_under_the_kpp_flux_has_the_entropy_solution():
     changes = {
-        "initial.u": {"breaks": [0], "values": [3.5 * np.pi, np.pi / 4]},
+        "initial.u": {"about": None, "breaks": [0], "values": [3.5 * np.pi, np.pi / 4]},
         "domain.geometry.rectangle": [[-1.5, 0], [1.5, 0.05]],
     }
     truth, _ = vsrx.simulate(

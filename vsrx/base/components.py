@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-type Drawing = Callable[[], Figure | Animation]
+Drawing = Callable[[], "Figure | Animation"]
 Choice = dict[str, Any]  # a component's `name`, and its options
 Choices = dict[str, dict[str, Any]]  # options by component name, in call order
 
