@@ -362,3 +362,23 @@ def test_a_jump_under_the_kpp_flux_has_the_entropy_solution():
     u = np.linspace(np.pi / 4, 3.5 * np.pi, 20001)
     exact = u[(np.sin(u) - truth["x"].to_numpy()[:, None] * u).argmax(1)]  # Osher's formula
     assert abs(truth["u"][-1, 0].to_numpy() - exact).mean() < 0.12
+
+
+def test_a_start_can_be_stated_a_quantity_at_a_time():
+    water = {key: vsrx.load_recipe("plane/basin").plain()[key] for key in ("flux", "domain")}
+    recipe = vsrx.load_recipe(water, {"initial.velocity_x": 1, "initial.velocity_y": 2})
+    assert recipe.initial == {"velocity_x": 1, "velocity_y": 2}
+
+
+def test_4d_var_carries_its_state_from_one_stretch_to_the_next():
+    ring = {
+        "domain": {"t": [0, 4.5], "geometry": {"rectangle": [[-1, -1], [1, 1]]}, "periodic": True},
+        "boundaries": {},
+    }
+    changes = {
+        "flux": {"velocity": 2, "velocity_y": 0},
+        "initial.u": BUMP,
+        "estimator": {"name": "4d-var", "cells": 48},
+    }
+    run = vsrx.train(DRIFT | ring, set=changes | {"scenario.cells": 16}, **BARE)
+    assert run.field(t=[4.5], x=[-0.2, 0.8], y=[0])["u"].to_numpy().ravel() == pytest.approx([0, 1], abs=0.12)

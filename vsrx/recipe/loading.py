@@ -169,6 +169,9 @@ def _inherit(raw: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> dict[
     with suppress(KeyError, TypeError):  # a start that is given in other quantities belongs to another scenario
         if set(raw["scenario"]["initial"]) - set(base["scenario"]["initial"]):
             del base["scenario"]
+    with suppress(KeyError, TypeError):  # or to another law
+        if set(raw["initial"]).isdisjoint(base["initial"]) and "flux" in raw:
+            del base["initial"]
     if isinstance(raw.get("data"), dict) and raw["data"].get("files"):
         base.pop("scenario", None)
         gone = ("t",) if base.get("boundaries") else ("t", "x")
@@ -207,8 +210,6 @@ def _surviving(old: dict[str, Any], new: Mapping[str, Any], path: str) -> dict[s
         fields = vars(registry().find(ONE[path], new["name"]).cls)["__pydantic_fields__"]
         kept = {key: value for key, value in old.items() if key in fields and key not in ("bounds", "rate")}
         return kept | ({"learn": [name for name in kept["learn"] if name in fields]} if "learn" in kept else {})
-    if path == "initial" and set(new) - set(old) and len(new) >= len(old):  # that of another law
-        return {}
     if path == "domain" and {"x", "geometry"} & set(new):  # either takes the place of the other
         return {key: value for key, value in old.items() if key != ("x" if "geometry" in new else "geometry")}
     if path == "domain.geometry" and set(PRIMITIVES) & set(new) - set(old):
