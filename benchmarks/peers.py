@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import vsrx
-from vsrx.geometry.domain import deepxde
+from vsrx.geometry.backend import deepxde
 
 Stepper = Callable[[], Any]
 
