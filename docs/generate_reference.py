@@ -10,7 +10,7 @@ from vsrx.base.components import Settings
 from vsrx.base.hookspecs import HOOKS, TENSOR_FUNCTIONS, Hooks
 from vsrx.base.registry import registry
 from vsrx.data.settings import Extent
-from vsrx.estimators.pinn.settings import Train, Viscosity
+from vsrx.estimators.pinn.settings import Stage, Train, Viscosity
 from vsrx.laws import profiles
 from vsrx.recipe import settings
 from vsrx.solver import scenario
@@ -19,6 +19,7 @@ from vsrx.studies import design
 TABLES = {
     "Top level": settings.Recipe,
     "`[network]`": vsrx.Network,
+    "`[[stages]]`": Stage,
     "`[viscosity]`": Viscosity,
     "`[train]`": Train,
     "`[domain]`": Extent,
@@ -80,10 +81,11 @@ def reference() -> str:
     lines += ["## Studies", ""]
     for title, model in STUDY.items():
         lines += table(title, model)
-    fit = ("sample", "residuals", "add_anchors", "gradient_norms", "unlock", "stop", "veto_stop", "log")
+    fit = ("sample", "residuals", "add_anchors", "gradients", "gradient_norms", "unlock", "stop", "veto_stop", "log")
     routines = {
         "Hooks": (Hooks, HOOKS),
         "Tensor functions of a curriculum": (vsrx.Curriculum, TENSOR_FUNCTIONS),
+        "Methods of an architecture": (vsrx.Architecture, ("block", "base", "features", "constrain")),
         "Methods of `fit`": (vsrx.Fit, fit),
     }
     for title, (owner, names) in routines.items():

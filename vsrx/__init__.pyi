@@ -23,6 +23,7 @@ from .data.observations import Observations as Observations
 from .data.observations import Table as Table
 from .data.readers import Reader as Reader
 from .data.settings import Data as Data
+from .estimators.pinn.architectures import Architecture as Architecture
 from .estimators.pinn.components import Optimiser as Optimiser
 from .estimators.pinn.components import Residual as Residual
 from .estimators.pinn.fit import Fit as Fit
@@ -62,6 +63,7 @@ from .recipe.bridge import from_deepxde as from_deepxde
 from .recipe.loading import load_recipe as load_recipe
 from .recipe.settings import Recipe as Recipe
 from .reports.application import Application as Application
+from .runs.module import Reconstruction as Reconstruction
 from .solver.plane import PlaneSolver as PlaneSolver
 from .solver.solver import Solver as Solver
 from .studies.study import study as study

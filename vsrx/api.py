@@ -25,7 +25,10 @@ from vsrx.reports import metrics, outputs
 from vsrx.reports.inspection import application_of, describe, understood
 from vsrx.reports.tables import as_csv
 from vsrx.runs import reuse
+from vsrx.runs.export import check_suffix, exported
 from vsrx.runs.folder import fit_folder, fresh_folder, is_unused
+from vsrx.runs.module import Reconstruction
+from vsrx.runs.origin import Origin
 from vsrx.runs.run import StoredRun
 from vsrx.runs.train import field_shape, fitted, refuse_used
 
@@ -91,6 +94,40 @@ class Run(StoredRun):
 
         return _presented(folder, case, report, watch, resume=False, workers=1, scheduler=None, instead=answer)
 
+    @own_torch()
+    def further(
+        self,
+        steps: int,
+        *,
+        out: str | Path | None = None,
+        set: Changes = (),
+        plugins: Sequence[Component] | None = None,
+        resume: bool = False,
+        report: bool = True,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        watch: Watcher | None = None,
+    ) -> Run:
+        """A run of its own, in which this one's networks take more steps on the same readings. See `train`."""
+        origin = Origin(self, continued=True)
+        case = origin.further(steps, [*map(as_change, plugins or ()), *pairs(set)])
+        _check_out(out, resume)
+        folder = Path(out) if out else fresh_folder(Path("runs"), self.folder.resolve().name)
+        where = {"workers": workers, "scheduler": scheduler}
+        return _presented(folder, case, report, watch, resume=resume, compared=report, origin=origin, **where)
+
+    def module(self, stack: int | None = None) -> Reconstruction:
+        """One differentiable torch module from points to quantities, with weights of its own."""
+        return Reconstruction(self, stack)
+
+    @own_torch()
+    def export(self, path: str | Path, stack: int | None = None, *, force: bool = False) -> Path:
+        """Write that module as ONNX (.onnx) or as a `torch.export` program (.pt2)."""
+        check_suffix(path := Path(path))
+        with output(path, "export", force) as target:
+            write(target, exported(self.module(stack), path.suffix))
+        return path
+
     def answer(
         self, table: Path, out: Path, stack: int | None = None, *, force: bool = False, **spelling: Any
     ) -> list[str]:
@@ -113,6 +150,7 @@ def train(
     set: Changes = (),
     plugins: Sequence[Component] | None = None,
     truth: TruthLike | None = None,
+    start: Run | str | Path | None = None,
     resume: bool = False,
     report: bool = True,
     workers: int | None = None,
@@ -122,19 +160,25 @@ def train(
     """Train a recipe (a path, a shipped name or a dictionary) on its own scenario, or on files and DataFrames.
 
     `plugins` are instances whose classes and options join the recipe, or replace its choice of their kind; `set` then
-    changes it by dotted key. `truth` only scores the result. `watch` is told of progress. `report` is the HTML page,
-    with the classical peer that it compares.
+    changes it by dotted key. `truth` only scores the result. `start` is a run whose weights the networks begin with.
+    `watch` is told of progress. `report` is the HTML page, with the classical peer that it compares.
     """
     changes = [*map(as_change, plugins or ()), *pairs(set)]
     loaded, sources = resolve(recipe, data, changes + ([] if seed is None else [("train.seed", seed)]))
+    _check_out(out, resume)
+    origin = None if start is None else Origin(start if isinstance(start, Run) else Run(start))
+    case = load_case(loaded, sources, truth)
+    name = Path(recipe).stem if isinstance(recipe, str | Path) else "run"
+    folder = Path(out) if out else fresh_folder(Path("runs"), name)
+    where = {"workers": workers, "scheduler": scheduler}
+    return _presented(folder, case, report, watch, resume=resume, compared=report, origin=origin, **where)
+
+
+def _check_out(out: str | Path | None, resume: bool) -> None:
     if out is None and resume:
         raise InputError("resuming needs the run's folder: give --out")
     if out is not None and not resume:
         refuse_used(Path(out))
-    case = load_case(loaded, sources, truth)
-    name = Path(recipe).stem if isinstance(recipe, str | Path) else "run"
-    folder = Path(out) if out else fresh_folder(Path("runs"), name)
-    return _presented(folder, case, report, watch, resume=resume, workers=workers, scheduler=scheduler, compared=report)
 
 
 def _presented(folder: Path, case: Case, report: bool, watch: Watcher | None, **options: Any) -> Run:

@@ -12,11 +12,15 @@ from torch.testing import assert_close
 from vsrx.base.components import Component
 from vsrx.base.curricula import Curriculum
 from vsrx.base.process import own_torch
+from vsrx.estimators.pinn.architectures import Architecture
+from vsrx.estimators.pinn.components import Optimiser, Residual
 from vsrx.estimators.pinn.estimator import Pinn
+from vsrx.estimators.pinn.jets import allow_forward_mode
 from vsrx.estimators.pinn.loop import Loop
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import floor_of, forcing
+from vsrx.problem.estimator import Estimator
 from vsrx.problem.workspace import Workspace
 from vsrx.recipe.case import load_case, pose
 from vsrx.recipe.loading import Changes, as_change, load_recipe, pairs, read_toml, shipped
@@ -38,23 +42,88 @@ def tiny_loop(folder: Path, *plugins: Component, residual: str = "strong", set: 
     return Pinn(training=case.recipe).loop(Workspace(folder), pose(case.recipe, case.observations, case.domain))
 
 
-@own_torch()
 def check_curriculum(curriculum: Curriculum, residuals: Sequence[str] = RESIDUALS, set: Changes = ()) -> None:
     """It trains under each residual, and a fit that is stopped and resumed equals the unbroken one, bit for bit."""
+    advice = "keep all that changes in self.state or self.parameters, and draw only from self.rng"
     for residual in residuals:
-        with tempfile.TemporaryDirectory() as scratch:
-            folders = (Path(scratch, name) for name in ("whole", "broken", "broken"))
-            whole, first, second = (tiny_loop(f, curriculum, residual=residual, set=set) for f in folders)
-            whole.run()
-            first.begin()
-            for _ in range(whole.fit.step // 2 + 1):
-                first.advance()
-            first.save()
-            first.hook.on_end(fit=first.fit)
-            second.run()
-            a, b = ([f.network.state_dict(), f.multipliers, f.anchors] for f in (whole.fit, second.fit))
-            advice = "keep all that changes in self.state or self.parameters, and draw only from self.rng"
-            assert_close(a, b, rtol=0, atol=0, msg=f"under the {residual} residual, a resumed fit differs: {advice}")
+        _check_resuming(curriculum, residual, set, advice)
+
+
+def check_optimiser(optimiser: Optimiser, set: Changes = ()) -> None:
+    """It lowers the loss, and resumes exactly."""
+    loop = _check_resuming(optimiser, "strong", set, "keep all that changes in the torch optimiser's `state`")
+    _check_descent(loop, optimiser, set)
+
+
+@own_torch()
+def check_architecture(architecture: Architecture, set: Changes = ()) -> None:
+    """It trains and resumes exactly, its derivatives are those of finite differences, and its run opens and exports."""
+    for residual in RESIDUALS:
+        network = _check_resuming(architecture, residual, set, "keep all that changes in its modules").fit.network
+    network, points = network.double(), torch.tensor(np.random.default_rng(0).uniform(0.1, 0.9, (40, 2)))
+    (_, *derivatives), nudges = network.jets(points, [4] * network.active)[-1], 1e-6 * torch.eye(2).double()
+    (right, later), (left, earlier) = (
+        [network.jets(points + sign * nudge, [3] * network.active)[-1] for nudge in nudges] for sign in (1, -1)
+    )
+    differences = [(a - b) / 2e-6 for a, b in ((right[0], left[0]), (later[0], earlier[0]), (right[1], left[1]))]
+    assert_close(derivatives, differences, rtol=1e-4, atol=1e-4, msg="autograd and finite differences disagree")
+    with tempfile.TemporaryDirectory() as scratch:
+        trained, points = tiny_loop(Path(scratch), architecture, set=set).run(), points.float()
+        (workspace := Workspace(Path(scratch))).save(trained)
+        program = torch.export.export(
+            workspace.estimate().module(-1), (points[:3],), dynamic_shapes=[{0: torch.export.Dim("N")}]
+        )
+    assert_close(program.module()(points), trained.module(-1)(points), msg="a saved run answers differently")
+
+
+@own_torch()
+def check_residual(residual: Residual, set: Changes = ()) -> None:
+    """It gives a value for each stack, anchor and component, lowers the loss, and resumes exactly."""
+    loop = _check_resuming(residual, "strong", set, "keep all that changes in the operator's `state`")
+    fit, residuals = loop.fit, loop.fit.residuals(loop.fit.anchors).residuals
+    assert residuals.shape == (fit.stacks, len(fit.anchors), 1), f"residuals have the shape {tuple(residuals.shape)}"
+    _check_descent(loop, residual, set)
+
+
+@own_torch()
+def check_estimator(estimator: Estimator, set: Changes = ()) -> None:
+    """It answers every quantity, is nearer the readings than their mean is, and is the same once saved."""
+    case = load_case(load_recipe(tiny_recipe(), [as_change(estimator), *pairs(set)]), [])
+    problem, points = pose(case.recipe, case.observations, case.domain), case.observations.points
+    with tempfile.TemporaryDirectory() as scratch:
+        fitted = (workspace := Workspace(Path(scratch))).fitted(case.recipe.build_estimator(), problem)(points)
+        saved, read = workspace.estimate()(points), case.observations["density"]
+    assert fitted.keys() >= problem.flux.quantities().keys(), "some of the flux's quantities are missing"
+    assert abs(fitted["density"] - read).mean() < abs(read - read.mean()).mean(), "it misses its own readings"
+    assert abs(saved["density"] - fitted["density"]).mean() < 0.1 * read.std(), "its saved form needs a finer grid"
+
+
+@own_torch()
+def _check_resuming(component: Component, residual: str, changes: Changes, advice: str) -> Loop:
+    """The unbroken fit, once one that was stopped has come to the same bits."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = (Path(scratch, name) for name in ("whole", "broken", "broken"))
+        whole, first, second = (tiny_loop(f, component, residual=residual, set=changes) for f in folders)
+        whole.run()
+        first.begin()
+        for _ in range(whole.fit.step // 2 + 1):
+            first.advance()
+        first.save()
+        first.hook.on_end(fit=first.fit)
+        second.run()
+    a, b = ([f.network.state_dict(), f.multipliers, f.anchors] for f in (whole.fit, second.fit))
+    name = whole.fit.recipe.residual["name"]
+    assert_close(a, b, rtol=0, atol=0, msg=f"under the {name} residual, a resumed fit differs: {advice}")
+    return whole
+
+
+@own_torch()
+def _check_descent(trained: Loop, component: Component, changes: Changes) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        (untrained := tiny_loop(Path(scratch), component, set=changes)).begin()
+    trained.loss.data_corner.copy_(untrained.loss.data_corner)
+    after, before = (loop.step(loop.probes, trained.fit.multipliers, 0).loss for loop in (trained, untrained))
+    assert after < before, "the loss does not fall"
 
 
 @own_torch()
@@ -63,6 +132,7 @@ def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
 
     A flux made with `plane=True` is checked along both axes, and one with vectors for being the same every way.
     """
+    allow_forward_mode()
     corners = torch.tensor(states, dtype=torch.float64)
     flux = flux.on(corners)
     u = torch.tensor(np.random.default_rng(0).dirichlet([0.5] * len(corners), 64)) @ corners

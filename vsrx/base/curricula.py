@@ -30,10 +30,11 @@ class Curriculum(Component):
     kind: ClassVar[str] = "curriculum"
     needs: ClassVar[tuple[str, ...]] = ()  # what the residual must give; see `Residual.gives`
 
-    if TYPE_CHECKING:  # set afresh for each fit, before `on_start`; checkpoints save all three
+    if TYPE_CHECKING:  # set afresh for each fit, before `on_start`; checkpoints save the first three
         rng: np.random.Generator = field(init=False)
         state: dict[str, Any] = field(init=False)  # tensors and JSON values
         parameters: dict[str, Tensor] = field(init=False)  # trained by the fit's optimiser
+        network: Any = field(init=False)  # `fit.network`, for the tensor functions
 
     def weigh_residuals(self, batch: Batch) -> Tensor | None:
         """Factors on the physics loss that broadcast to (stacks, N)."""
@@ -48,5 +49,5 @@ class Curriculum(Component):
         return schedule
 
     def losses(self, batch: Batch) -> Mapping[str, Tensor]:
-        """Extra scalar loss terms by name, averaged over a step's chunks."""
+        """Extra scalar loss terms by name, averaged over a step's chunks. They may evaluate `self.network`."""
         return {}

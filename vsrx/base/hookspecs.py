@@ -44,7 +44,7 @@ class Hooks:
 
     @hookspec
     def on_epoch(self, fit: Fit) -> None:
-        """After each step. Read `fit.last`; call `fit.gradient_norms`, `unlock`, `stop`, `veto_stop` or `log`."""
+        """After each step. Read `fit.last`; call `fit.gradients`, `unlock`, `stop`, `veto_stop` or `log`."""
 
     @hookspec
     def on_resample(self, fit: Fit) -> None:

@@ -17,6 +17,7 @@ BLOCKS = 16
 WEIGHTS = 10_000_000
 POINTS = 5_000_000  # anchors
 STEPS = 10_000_000
+EXPORTED = 1_500_000_000  # bytes: an ONNX file holds 2 GB
 FITS = 10_000  # fits in a run, and runs in a study
 
 

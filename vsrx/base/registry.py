@@ -188,12 +188,13 @@ def naming_plugins() -> Iterator[None]:
     except VsrxError:
         raise
     except Exception as error:
+        entries = [entry for entry in registry().entries if entry.plugin != "core"]
         for frame, line in traceback.walk_tb(error.__traceback__):
-            for entry in registry().entries:
-                if type(frame.f_locals.get("self")) is entry.cls and entry.plugin != "core":
-                    code = frame.f_code
-                    raise TrainingError(
-                        f"the {entry.cls.kind} {entry.name!r} ({entry.package}) failed in {code.co_name}, at "
-                        f"{code.co_filename}:{line}: {type(error).__name__}: {error}. Any checkpoint is kept."
-                    ) from error
+            own = [entry for entry in entries if type(frame.f_locals.get("self")) is entry.cls]
+            for entry in own or [entry for entry in entries if entry.cls.__module__ == frame.f_globals.get("__name__")]:
+                code = frame.f_code
+                raise TrainingError(
+                    f"the {entry.cls.kind} {entry.name!r} ({entry.package}) failed in {code.co_name}, at "
+                    f"{code.co_filename}:{line}: {type(error).__name__}: {error}. Any checkpoint is kept."
+                ) from error
         raise

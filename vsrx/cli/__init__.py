@@ -4,6 +4,8 @@ import json
 import shlex
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,7 @@ import typer
 from typer import Argument, Option
 
 from vsrx.base.errors import InputError, InterruptError, VsrxError, nearest
+from vsrx.cli.scaffold import KINDS, scaffold
 
 app = typer.Typer(
     help="Reconstruct traffic, or any hyperbolic conservation law, from sparse sensors.",
@@ -78,6 +81,7 @@ def train(
     out: Annotated[Path | None, Option(help="The run folder. [default: a new one under runs/]")] = None,
     seed: Annotated[int | None, Option(help="Short for --set train.seed=N.")] = None,
     changes: Set = None,
+    start: Annotated[Path | None, Option(metavar="RUN", help="Begin with this run's weights.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out, or add days to it.")] = False,
     plugin: Plugin = None,
     workers: Workers = None,
@@ -86,12 +90,31 @@ def train(
     """Train a recipe, and write a run folder with its report."""
     parsed = _checked(recipe, data, plugin, changes)
     from vsrx.api import train
+
+    _train(partial(train, recipe, data, seed=seed, set=parsed, start=start), out, resume, workers, scheduler)
+
+
+@app.command()
+def further(
+    run: RunFolder,
+    steps: Annotated[int, Option(min=1, help="How many more to take.")],
+    out: Annotated[Path | None, Option(help="The new run folder. [default: a new one under runs/]")] = None,
+    changes: Set = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    plugin: Plugin = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train a finished run's networks further, into a new run folder."""
+    _train(partial(_open(run, plugin).further, steps, set=_prepare(None, changes)), out, resume, workers, scheduler)
+
+
+def _train(work: Callable[..., Any], out: Path | None, resume: bool, workers: Workers, scheduler: Scheduler) -> None:
     from vsrx.cli.display import Progress, summary
 
-    where: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
     with Progress() as progress:
         try:
-            run = train(recipe, data, out=out, seed=seed, set=parsed, resume=resume, watch=progress, **where)
+            run = work(out=out, resume=resume, watch=progress, workers=workers, scheduler=scheduler)
         except (InterruptError, KeyboardInterrupt) as stop:
             again = [*sys.argv[1:], *(["--out", progress.folder] if progress.folder and not out else [])]
             command = shlex.join(["vsrx", *again, *([] if resume else ["--resume"])])
@@ -133,6 +156,18 @@ def predict(
         raise InputError(f"predict can set only data.dayfirst, data.yearfirst and data.decimal, not {min(others)}")
     spelling = {key.removeprefix("data."): value for key, value in spelling.items()}
     _say("\n".join(_open(run, plugin).answer(points, out, stack, force=force, **spelling)))
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    out: Annotated[Path, Option(help="MODEL.onnx, or MODEL.pt2 for a torch.export program.")],
+    stack: Annotated[int | None, Option(help="Answer from this stack instead of the run's own.")] = None,
+    plugin: Plugin = None,
+    force: Force = False,
+) -> None:
+    """Write a run as a model that maps any number of points to every quantity."""
+    _say(f"Wrote {_open(run, plugin).export(out, stack, force=force)}")
 
 
 @app.command()
@@ -251,12 +286,10 @@ def plugins(
 @plugins_app.command()
 def new(
     name: Annotated[str, Argument(help="As recipes will name it, such as my-weights.")],
-    kind: Annotated[str, Option(help="curriculum or flux.")] = "curriculum",
+    kind: Annotated[str, Option(help=f"One of {', '.join(KINDS)}.")] = "curriculum",
     out: Annotated[Path | None, Option(help="[default: vsrx-NAME in this folder]")] = None,
 ) -> None:
     """Write a small package with an entry point, typed options and a test."""
-    from vsrx.cli.scaffold import scaffold
-
     folder = shlex.quote(str(scaffold(name, kind, out).absolute()))
     _say(f"Wrote the package. Next:\npip install -e {folder}\npytest {folder}")
 

@@ -7,7 +7,17 @@ from string import Template
 
 from vsrx.base.errors import InputError, nearest
 
-KINDS = ("curriculum", "flux")
+KINDS = (
+    "curriculum",
+    "flux",
+    "architecture",
+    "optimiser",
+    "residual",
+    "estimator",
+    "boundary",
+    "reader",
+    "application",
+)
 
 
 def scaffold(name: str, kind: str, out: Path | None) -> Path:

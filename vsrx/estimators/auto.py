@@ -22,13 +22,15 @@ class Auto(Pinn):
     """`rehearsal` where the start is not read and the readings are sparse, and otherwise `pinn`. It prints which.
 
     In a plane it is `4d-var`, unless the start and the boundary are known.
-    A guide, another residual than `scheme`, or `parameters = "network"` asks for `pinn`, which alone has them.
+    A guide, an architecture, another residual than `scheme`, or `parameters = "network"` asks for `pinn`.
     """
 
     def fit_in(self, workspace: Workspace, problem: Problem) -> Estimate:
         name, reason = self.choice(problem)
         if workspace.started and (begun := workspace.load()["estimator"]) != name:
             name, reason = begun, "the fit began so"
+        elif (origin := workspace.origin) and origin["estimator"] != name:
+            name, reason = origin["estimator"], "it starts from one"
         note = f"The estimator is {name}, since {reason}. The key `estimator` chooses another."
         workspace.watch({"progress": 0} if self.guide else {"progress": 0, "note": note})
         others = {"rehearsal": Rehearsal(training=self.training), "4d-var": self.variational(Variational.iterations)}
@@ -43,7 +45,8 @@ class Auto(Pinn):
         from vsrx.estimators.plane import decided
         from vsrx.estimators.traces import Traces
 
-        if self.guide or self.learns_parameters() or self.training.residual["name"] != "scheme":
+        training = self.training
+        if self.guide or self.learns_parameters() or training.residual["name"] != "scheme" or training.own_architecture:
             return "pinn", "the recipe chooses parts of it"
         if problem.domain.region and (not decided(problem) or problem.flux.learn):
             return "4d-var", "the start, the boundary and the parameters in this plane are not all known"

@@ -4,7 +4,8 @@ from vsrx.base.hookspecs import Add
 from vsrx.estimators.auto import Auto
 from vsrx.estimators.finite_volume import FiniteVolume
 from vsrx.estimators.linear import Linear
-from vsrx.estimators.pinn.components import Adam, Scheme, Soap, Strong
+from vsrx.estimators.pinn.architectures import ModifiedMlp, Perceptron
+from vsrx.estimators.pinn.components import Adam, Lbfgs, Scheme, Soap, Strong
 from vsrx.estimators.pinn.estimator import Pinn
 from vsrx.estimators.rehearsal.estimator import Rehearsal
 from vsrx.estimators.variational.estimator import Variational
@@ -28,3 +29,6 @@ def register(add: Add) -> None:
     add("scheme", Scheme)
     add("adam", Adam)
     add("soap", Soap)
+    add("l-bfgs", Lbfgs)
+    add("perceptron", Perceptron)
+    add("modified-mlp", ModifiedMlp)

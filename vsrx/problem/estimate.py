@@ -5,15 +5,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from vsrx.base.errors import TrainingError
+from vsrx.base.errors import InputError, TrainingError
 from vsrx.base.process import own_torch
 from vsrx.geometry.cells import grid_shape, interpolate, nodes
 from vsrx.geometry.cut import centres_of, shape_of
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import Reconciling
+from vsrx.laws.profiles import Knots
 from vsrx.problem.measurement import Field
 
 MOST_NODES = 1_000_000  # of an estimate that is kept as a grid
@@ -46,6 +47,10 @@ class Estimate:
     def __call__(self, points: np.ndarray, stack: int = -1) -> dict[str, np.ndarray]:
         with own_torch(), torch.no_grad():
             return _finite({name: v.cpu().double().numpy() for name, v in self.at(points, stack).items()})
+
+    def module(self, stack: int) -> nn.Module:
+        """`at` as a module of its own, on points (N, axes) of the unit box. One that is saved as a grid needs none."""
+        raise InputError(f"the estimator {self.estimator!r} gives no torch module, so it cannot be exported")
 
     def estimated(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The quantities from which the rest follow."""
@@ -98,11 +103,7 @@ class Pointwise(Estimate):
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         given = {name: torch.tensor(v, dtype=torch.float64) for name, v in self.function(points).items()}
-        own = physical(self.flux, given)
-        where = torch.tensor(points)
-        read = self.flux.read(self.flux.admit(self.flux.state(own, where)), where)
-        levelled = (self.flux.components[0], *self.flux.levels) if set(self.flux.levels) & set(own) else ()
-        return read | given | own | {name: read[name] for name in levelled}
+        return _completed(self.flux, given, torch.tensor(points))
 
 
 class Gridded(Pointwise):
@@ -128,11 +129,42 @@ class Gridded(Pointwise):
     def describe(self) -> dict[str, Any]:
         return {"names": self.names, "values": self.values, "resolution": self.resolution, "places": self.places}
 
+    def module(self, stack: int) -> GridField:
+        return GridField(self)
+
+    @cached_property
+    def _field(self) -> GridField:
+        return GridField(self)
+
     def _between_nodes(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        unit = self.domain.unit(points)
-        if self.places:
-            unit[:, 0] = np.interp(points[:, 0], self.places, np.linspace(0, 1, len(self.places)))
-        return dict(zip(self.names, interpolate(self.values, torch.tensor(unit).float()).T.numpy(), strict=True))
+        return {name: v.numpy() for name, v in self._field.given(torch.tensor(self.domain.unit(points))).items()}
+
+
+class GridField(nn.Module):
+    grid: Tensor
+
+    def __init__(self, gridded: Gridded) -> None:
+        super().__init__()
+        self.flux, self.domain, self.names, self.evening = gridded.flux, gridded.domain, gridded.names, None
+        self.register_buffer("grid", gridded.values)
+        if gridded.places:
+            places = (np.array(gridded.places) - self.domain.x[0]) / self.domain.length
+            self.evening = Knots(at=places.tolist(), values=np.linspace(0, 1, len(places)).tolist())
+
+    def given(self, unit: Tensor) -> dict[str, Tensor]:
+        even = torch.stack([self.evening.of(unit[:, 0]), unit[:, 1]], -1) if self.evening else unit
+        return dict(zip(self.names, interpolate(self.grid, even.to(self.grid.dtype)).unbind(-1), strict=True))
+
+    def forward(self, unit: Tensor) -> dict[str, Tensor]:
+        return _completed(self.flux.on(unit), self.given(unit), self.domain.from_unit(unit))
+
+
+def _completed(flux: Flux, given: dict[str, Tensor], points: Tensor) -> dict[str, Tensor]:
+    """Every quantity, from some."""
+    own = physical(flux, given)
+    read = flux.read(flux.admit(flux.state(own, points)), points)
+    levelled = (flux.components[0], *flux.levels) if set(flux.levels) & set(own) else ()
+    return read | given | own | {name: read[name] for name in levelled}
 
 
 def physical(flux: Flux, values: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """The folder of one fit."""
 
+import shutil
 import time
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -16,7 +17,7 @@ from vsrx.geometry.domain import Domain
 from vsrx.problem.estimate import Estimate, Gridded
 from vsrx.problem.problem import Problem
 
-CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINT, ORIGIN = "checkpoint.safetensors", "origin.safetensors"
 DOMAIN = TypeAdapter(Domain)
 Watcher = Callable[[Mapping[str, Any]], None]
 # Of an estimate.
@@ -47,6 +48,23 @@ class Workspace:
     def peer(self) -> Workspace:
         """That of the classical estimate that this one is set beside."""
         return Workspace(self.folder / "peer")
+
+    @property
+    def origin(self) -> dict[str, Any] | None:
+        """What `inherit` kept of the fit that this one starts from."""
+        return archive.load(self.folder / ORIGIN) if (self.folder / ORIGIN).exists() else None
+
+    def inherit(self, other: Workspace, continued: bool) -> None:
+        """Start from another fit's weights. One that is `continued` also passes on its history and its other files."""
+        saved = other.load()
+        if continued:
+            own = (CHECKPOINT, ORIGIN)
+            shutil.copytree(
+                other.folder, self.folder, ignore=lambda at, _: own * (Path(at) == other.folder), dirs_exist_ok=True
+            )
+        kept = {"model": {key: saved["model"][key] for key in ("weights", "active", "flux")}}
+        past: dict[str, Any] = {key: saved[key] if continued else [] for key in ("history", "events")}
+        archive.save(self.folder / ORIGIN, {"estimator": saved["estimator"]} | kept | past)
 
     def fitted(self, estimator: Any, problem: Problem) -> Estimate:
         """An `Estimator`'s estimate, which is made and saved unless that has been done."""

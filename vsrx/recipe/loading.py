@@ -243,6 +243,8 @@ def _validate(raw: dict[str, Any]) -> Recipe:
         tables = getattr(recipe, key)
         for name in tables:
             tables[name] = build(kind, tables[name] | {"name": name}, f"{key}.{name}").options()
+    for number, stage in enumerate(recipe.stages):
+        stage.optimiser |= build("optimiser", stage.optimiser, f"stages.{number}.optimiser").options()
     settle_conditions(recipe)
     for name in recipe.validation.baselines:
         build("estimator", {"name": name}, "validation.baselines")

@@ -114,12 +114,14 @@ class Recipe(Training):
         return [
             *((kind, table["name"]) for key, kind in ONE.items() if (table := getattr(self, key))),
             *((kind, name) for key, kind in MANY.items() for name in getattr(self, key)),
+            *(("optimiser", stage.optimiser["name"]) for stage in self.stages),
             *(("boundary", choice["name"]) for choice in self.boundaries.stated().values()),
             *(("estimator", name) for name in self.validation.baselines),
         ]
 
 
 # The kind of component that each key chooses: one of them, or many in order.
-ONE = {key: key for key in ("flux", "residual", "optimiser", "estimator", "application")} | {"guide": "estimator"}
+ONE = {key: key for key in ("flux", "residual", "optimiser", "architecture", "estimator", "application")}
+ONE["guide"] = "estimator"
 MANY = {"curricula": "curriculum", "readers": "reader"}
 OFFERED = {"training", "seed", "guide"}  # the options that an estimator takes from the rest of the recipe

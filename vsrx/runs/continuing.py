@@ -23,7 +23,8 @@ def continued(folder: Path, old: Manifest, new: Manifest, observations: Observat
     """The manifest of the run in a folder, for these readings. Anything but a longer record is refused."""
     found = differences(load_recipe(old.recipe).plain(), load_recipe(new.recipe).plain())
     if changed := [text for text in found if not text.startswith(FREE)]:
-        raise _refusal(folder, "; ".join(changed))
+        longer = old.finished and all(text.startswith("train.steps ") for text in changed)
+        raise _refusal(folder, "; ".join(changed) + ". `vsrx further` trains a finished run on." * longer)
     if old.data == new.data:
         return old.model_copy(update={"format": new.format, "recipe": new.recipe, "finished": False})
     with reading(folder / OBSERVATIONS):

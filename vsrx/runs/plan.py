@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,11 +43,11 @@ def _length(observations: Observations, settings: Windows) -> float:
     return float(DAY * 2.0 ** round(math.log2(length / DAY)))
 
 
-def blend(t: np.ndarray, window: tuple[float, float]) -> np.ndarray:
-    """A window's weight, which fades smoothly to nothing at its edges. Divided by the sum, it leaves no seam."""
-    start, end = window
-    s = (np.minimum(t - start, end - t) / (end - start) * 6).clip(0, 1)
-    return np.asarray(s * s * (3 - 2 * s) + 1e-12)
+def fading(share: Any) -> Any:
+    """A window's weight at shares of its length, as an array or a tensor. It fades smoothly to nothing at the edges,
+    and divided by the sum it leaves no seam."""
+    s = (3 - 6 * abs(share - 0.5)).clip(0, 1)
+    return s * s * (3 - 2 * s) + 1e-12
 
 
 def folds(observations: Observations, domain: Domain, count: int) -> list[np.ndarray]:

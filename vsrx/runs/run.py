@@ -52,7 +52,8 @@ class StoredRun:
         return f"Run({str(self.folder)!r})"
 
     def missing_plugins(self) -> list[str]:
-        """Components that trained this run and are not installed. Predicting needs only the flux."""
+        """Components that trained this run and are not installed. Predicting needs only the flux and
+        the architecture."""
         present = {(entry.cls.kind, entry.name) for entry in registry().entries}
         absent = [p for p in self.manifest.plugins if (p["kind"], p["name"]) not in present]
         return [f"the {p['kind']} {p['name']!r} ({p['package']} {p['version']})" for p in absent]
@@ -108,9 +109,9 @@ class StoredRun:
     def peer(self) -> Self | None:
         """The classical estimate that the run is set beside, as a run with one member and no band."""
         windows = range(len(self.manifest.windows))
-        if not all(self._workspace(window, 0).peer.started for window in windows):
+        if not all(self.workspace(window, 0).peer.started for window in windows):
             return None
-        other = self.with_estimates(lambda window, _: self._workspace(window, 0).peer.estimate())
+        other = self.with_estimates(lambda window, _: self.workspace(window, 0).peer.estimate())
         other.manifest = self.manifest.model_copy(update={"members": 1, "bands": {}})
         other.fits = [(window, 0) for window in windows]
         return other
@@ -232,21 +233,25 @@ class StoredRun:
 
     def blend(self, points: np.ndarray, stack: int | None = None) -> dict[str, np.ndarray]:
         """The weighted mean of the fits' estimates. It is NaN where no window's readings determine a quantity."""
-        if stack is not None and not -self.stacks <= stack < self.stacks:
-            raise InputError(f"there is no stack {stack}: this run has stacks 0 to {self.stacks - 1}")
         sums = defaultdict(
             lambda: np.zeros((2, len(points))), {name: np.zeros((2, len(points))) for name in self.quantities}
         )
         for window, index in self._windows_of(points[:, -1]):
-            weight = plan.blend(points[index, -1], self.manifest.windows[window])
+            start, end = self.manifest.windows[window]
+            weight = plan.fading((points[index, -1] - start) / (end - start))
             unknown = set(self.quantities) - set(self.manifest.contents[window].reported)
             for member in range(self.manifest.members):
                 estimate = self.estimate(window, member)
-                depth = min(self.manifest.depth if stack is None else stack, estimate.stacks - 1)
-                for name, v in estimate(points[index], depth).items():
+                for name, v in estimate(points[index], self.depth(estimate, stack)).items():
                     if name not in unknown:
                         sums[name][:, index] += weight * v, weight
         return {name: total / np.where(weight > 0, weight, np.nan) for name, (total, weight) in sums.items()}
+
+    def depth(self, estimate: Estimate, stack: int | None) -> int:
+        """Which of a fit's stacks answers for this one of the run's, or for the run's own choice."""
+        if stack is not None and not -self.stacks <= stack < self.stacks:
+            raise InputError(f"there is no stack {stack}: this run has stacks 0 to {self.stacks - 1}")
+        return min(self.manifest.depth if stack is None else stack, estimate.stacks - 1)
 
     def _windows_of(self, t: np.ndarray) -> Iterator[tuple[int, np.ndarray | slice]]:
         if len(self.manifest.windows) == 1:
@@ -258,22 +263,22 @@ class StoredRun:
             if len(index := order[ordered.searchsorted(start - SLACK) : ordered.searchsorted(end + SLACK, "right")]):
                 yield window, index
 
-    def _workspace(self, window: int, member: int) -> Workspace:
+    def workspace(self, window: int, member: int) -> Workspace:
         return Workspace(fit_folder(self.folder, self.manifest.contents[window].number, member))
 
     @own_torch()
     def _load(self, window: int, member: int) -> Estimate:
-        workspace = self._workspace(window, member)
+        workspace = self.workspace(window, member)
         if not (self.manifest.finished or workspace.started):
             raise InputError(f"{self.folder} stopped before it could predict. Run its command again with --resume.")
         for missing in self.missing_plugins():
-            if missing.startswith("the flux"):
+            if missing.startswith(("the flux", "the architecture")):
                 raise InputError(f"{self.folder} needs {missing}. Install it, or load its file with --plugin.")
         return workspace.estimate()
 
     def _by_fit(self, key: str) -> pd.DataFrame:
         rows = []
         for window, member in self.fits:
-            if (workspace := self._workspace(window, member)).started or self.manifest.finished:
+            if (workspace := self.workspace(window, member)).started or self.manifest.finished:
                 rows += [{"window": window, "member": member} | row for row in workspace.load()[key]]
         return pd.DataFrame(rows)

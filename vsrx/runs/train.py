@@ -39,6 +39,7 @@ from vsrx.runs.folder import (
     read_manifest,
 )
 from vsrx.runs.jobs import Job
+from vsrx.runs.origin import Origin
 
 FIELD_NODES = 4_000_000
 MAPS, MAP_CELLS = 41, (64, 200)  # of a plane's written field: its times, and its cells along the longer side
@@ -54,6 +55,7 @@ def fitted(
     watch: Watcher | None,
     compared: bool = False,
     instead: Callable[[Workspace, int], None] | None = None,
+    origin: Origin | None = None,
 ) -> Iterator[tuple[Recipe, validation.Selection | None]]:
     """Gives the chosen recipe once it is fitted. The run is finished when the caller has written what presents it.
 
@@ -61,6 +63,8 @@ def fitted(
     """
     observations, domain, options = case.observations, case.domain, validation.contenders(case.recipe)
     manifest = _manifest(case)
+    if origin:
+        origin.check(case.recipe)
     with locked(folder):
         if resume and (folder / MANIFEST).exists():
             manifest = continued(folder, read_manifest(folder), manifest, observations)
@@ -92,6 +96,8 @@ def fitted(
                     peer = compared and chosen.validation.peer and not member
                     arguments = (member,) if instead else (final.member(member), part, replace(domain, t=span), peer)
                     jobs.append(Job(instead or _fit, arguments, fit_folder(folder, contents.number, member)))
+                    if origin and not (workspace := Workspace(jobs[-1].folder)).started:
+                        origin.hand_over(workspace, span, member)
             threads = 1 if selection or len(jobs) > 1 else None  # a run's only job may take them all
             _finish(executor, [job for job in jobs if not Workspace(job.folder).finished], "fits", threads)
 

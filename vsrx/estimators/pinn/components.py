@@ -27,9 +27,15 @@ class Residual(Component):
 
 
 class Optimiser(Component):
-    """Builds one torch optimiser for each group of parameters, when that group starts to train."""
+    """Builds one torch optimiser for each group of parameters, when that group starts to train.
+
+    One whose `step` requires a closure gets one, and is built anew for all the parameters when more of them start.
+    """
 
     kind: ClassVar[str] = "optimiser"
+    # Whether it needs the same loss from step to step. It then gets every anchor and reading and a constant rate, and
+    # is built anew at each resampling.
+    steady: ClassVar[bool] = False
     rate: PositiveFloat = 1e-3
     """Peak learning rate."""
 
@@ -100,3 +106,23 @@ class Soap(Optimiser):
         from vsrx.estimators.pinn.soap import BatchedSoap
 
         return BatchedSoap(parameters, self.rate, self.betas, self.refresh_every)
+
+
+class Lbfgs(Optimiser):
+    """L-BFGS with a strong Wolfe line search, on every anchor and reading at once. It suits a last stage."""
+
+    steady: ClassVar = True
+    rate: PositiveFloat = 1.0
+    """The line search's first trial."""
+    iterations: PositiveInt = 5
+    """In each step."""
+    memory: PositiveInt = 50
+    """Past iterations that shape the direction."""
+
+    def build(self, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
+        import torch
+
+        # torch's own limit on evaluations would cut the line search short, and its tolerances suit a loss of order one.
+        return torch.optim.LBFGS(
+            parameters, self.rate, self.iterations, 25 * self.iterations, 0, 1e-12, self.memory, "strong_wolfe"
+        )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from vsrx.base.curricula import Batch
+from vsrx.base.errors import nearest
 from vsrx.estimators.pinn.settings import Training
 from vsrx.estimators.pinn.step import Outcome, Step
 
@@ -71,6 +72,15 @@ class Fit:
     def gradient_norms(self) -> Tensor:
         """Eq. 7 on the latest batch: for each active stack, its physics loss's gradient in its own block."""
         return self._step.gradient_norms(self.anchors, self.last.batch.index)
+
+    def gradients(self, *names: str) -> dict[str, Tensor]:
+        """On the latest batch, the gradient of each term of the loss, or of those named, as one vector over the active
+        stacks' weights. Terms are named as in the history, such as `data/0`, and have no multiplier. Each costs a
+        backward pass."""
+        terms = [name for name in self.last.terms() if name != "loss"]
+        for name in set(names) - set(terms):
+            raise ValueError(f"the loss has no term {name!r}. {nearest(name, terms)}")
+        return self._step.gradients(self.anchors, names or terms)
 
     def unlock(self, reason: str = "") -> None:
         """Activate the next stack, if there is one. Its optimiser's state starts now."""

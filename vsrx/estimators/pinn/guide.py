@@ -42,7 +42,7 @@ class Guide:
         return type(self)(self.names, self.values.to(like), self.state.to(like))
 
     def read(self, points: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self.names, interpolate(self.values, points).unbind(-1), strict=True))
+        return dict(zip(self.names, interpolate(self.values.to(points), points).unbind(-1), strict=True))
 
     def jet_grid(self) -> Tensor:
         """For each axis of space as x: the state and its derivatives in x, t and xx on the unit box, as channels.

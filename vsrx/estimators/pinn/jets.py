@@ -1,18 +1,21 @@
-"""A tanh perceptron's value and derivatives in ordinary operations, with no nested autograd.
+"""Values with their derivatives: a tanh perceptron's in ordinary operations, and anything else's by autograd.
 
-A jet is (h,), (h, h_x, h_t) or (h, h_x, h_t, h_xx). One sweep back through the layers gives an output's gradient in
+A jet is (h,), (h, h_x, h_t) or (h, h_x, h_t, h_xx). One sweep back through a perceptron gives an output's gradient in
 every input, and so all its first derivatives. Its second derivative is the sum of each unit's own, weighted by that
 same sweep, which needs only h_x carried forward. That is three matrix products a layer, where carrying the whole jet
 forward takes four.
 
-Tensors here are (groups, features, points): a CPU's vector units then run along the points whatever the width, each
+Its tensors are (groups, features, points): a CPU's vector units then run along the points whatever the width, each
 group stays in the cache, and threads share out the groups.
 """
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 Jet = Sequence[Tensor]
 Layer = tuple[Tensor, Tensor]  # weights (outputs, inputs) and biases (outputs, 1)
@@ -30,6 +33,43 @@ def grouped(rows: Tensor) -> Tensor:
 def ungrouped(groups: Tensor, count: int) -> Tensor:
     """The first `count` points, as (count, features)."""
     return groups.mT.flatten(0, 1)[:count]
+
+
+def allow_forward_mode() -> None:
+    """Its first use loads rules that torch scripts, with a warning that no user can act on."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        torch.func.jvp(torch.neg, (torch.zeros(()),), (torch.zeros(()),))
+
+
+class PlainLayerNorm(TorchFunctionMode):
+    """torch's own has wrong derivatives beyond the first, since it takes the mean and the spread for constants."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        return (_layer_norm if function is nn.functional.layer_norm else function)(*arguments, **options or {})
+
+
+def _layer_norm(h: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    axes = list(range(-len(shape), 0))
+    h = h - h.mean(axes, keepdim=True)
+    h = h * (h.square().mean(axes, keepdim=True) + eps).rsqrt()
+    return (h if weight is None else h * weight) + (0 if bias is None else bias)
+
+
+def pushed(function: Callable[[Tensor], Tensor], jet: Jet) -> Jet:
+    """The jet of any function of rows (N, features) that takes each by itself, in autograd's forward mode."""
+    if len(jet) == 1:
+        return (function(jet[0]),)
+
+    def along(h: Tensor, direction: Tensor) -> tuple[Tensor, ...]:
+        with PlainLayerNorm():
+            return torch.func.jvp(function, (h,), (direction,))
+
+    h, h_x, h_t, *h_xx = (part.contiguous() for part in jet)
+    value, by_t = along(h, h_t)
+    if not h_xx:
+        return value, along(h, h_x)[1], by_t
+    by_x, by_xx = torch.func.jvp(lambda *both: along(*both)[1], (h, h_x), (h_x.clone(), *h_xx))[:2]
+    return value, by_x, by_t, by_xx
 
 
 def perceptron(jet: Jet, layers: Sequence[Layer]) -> Jet:

@@ -60,8 +60,12 @@ class Loop:
         fit = self.fit
         self.hook.on_start(fit=fit)
         own = [p for curriculum in self.curricula.values() for p in curriculum.parameters.values()]
-        self.descent = Descent(fit, [*self.loss.learned.raw.values(), *own])
-        if self.workspace.started and not (saved := self.workspace.load(fit.anchors.device))["finished"]:
+        saved = self.workspace.load(fit.anchors.device) if self.workspace.started else {}
+        if not (resuming := saved and not saved["finished"]) and (origin := self.workspace.origin):
+            checkpoint.inherit(fit, self.loss, origin)
+            self.history.rows = origin["history"]
+        self.descent = Descent(fit, self.step, [*self.loss.learned.raw.values(), *own])
+        if resuming:
             checkpoint.restore(self.descent, self.step, self.curricula, saved)
             self.history.rows, self.history.first, self.probed = saved["history"], saved["first"], saved["probed"]
         if fit.progress < 1 and not self.step.placed:
@@ -75,9 +79,9 @@ class Loop:
             self._stop_if_settled()
             self.refresh()
             self.hook.on_resample(fit=fit)
-        self.descent.clear()
-        fit.last = self.step(fit.anchors, fit.multipliers, (train.seed * 0x9E3779B1 + fit.step) % 2**63)
-        self.descent.update()
+        fit.last = self.descent.update(
+            lambda step: self.step(fit.anchors, fit.multipliers, (train.seed * 0x9E3779B1 + step) % 2**63)
+        )
         fit.step += 1
         self.history.note(fit.step, fit.last.terms() | {"gradient": torch.nn.utils.get_total_norm(self.descent.grads)})
         if fit.step % train.dual_every == 0:

@@ -24,6 +24,10 @@ from vsrx.problem.problem import Problem
 Terms = dict[str, Tensor]
 
 
+def by_stack(name: str, losses: Tensor) -> Terms:
+    return {f"{name}/{stack}": loss for stack, loss in enumerate(losses)}
+
+
 def on_device(problem: Problem, train: Train) -> Problem:
     device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if train.device == "auto" else train.device)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
@@ -42,7 +46,9 @@ def pointwise_loss(problem: Problem, recipe: Training, guide: Guide | None) -> L
     if not train.scaled:
         scaled.centre, scaled.scale, scaled.sizes = 0 * scaled.centre, 0 * scaled.scale + 1, 0 * scaled.sizes + 1
         scaled.time_scale = scaled.viscosity_unit = 1.0
-    network = StackedNetwork(problem.domain, len(scaled.scale), recipe.network, train.seed, guide).to(scaled.like)
+    architecture = build("architecture", recipe.architecture)
+    network = StackedNetwork(problem.domain, len(scaled.scale), recipe.network, train.seed, guide, architecture)
+    network.to(scaled.like)
     network.centre.copy_(scaled.centre)
     network.scale.copy_(scaled.scale)
     operator = build("residual", recipe.residual).bind(scaled)
@@ -56,6 +62,8 @@ class Loss:
         self.curricula: dict[str, Curriculum] = {
             name: build("curriculum", table | {"name": name}) for name, table in recipe.curricula.items()
         }
+        for curriculum in self.curricula.values():
+            curriculum.network = network
         train, flux, like = recipe.train, self.problem.flux, self.problem.like
         self.delta, self.early, self.data_weight = train.huber, train.early_weight, train.data_weight
         self.alpha_penalty, self.tether = train.alpha_penalty, train.tether if network.guide else 0
@@ -64,6 +72,10 @@ class Loss:
         viscosities = recipe.viscosity.schedule(recipe.network.blocks, flux.viscous)
         reshaped = any(type(c).viscosity is not Curriculum.viscosity for c in self.curricula.values())
         self._schedule, self._viscous = like.new_tensor(viscosities), sum(reshaped or v > 0 for v in viscosities)
+
+    def weights(self, stacks: range) -> list[Tensor]:
+        """Those that train. An architecture may hold others fixed."""
+        return [p for stack in stacks for p in self.network.block(stack).parameters() if p.requires_grad]
 
     def model(self) -> Estimate:
         return Model(self.network, self.learned.flux())
@@ -91,16 +103,20 @@ class Loss:
             costs = costs if weights is None else costs * weights
         return (costs * (rows[:, axes] * share)).sum(-1), batch
 
+    def extras(self, batch: Batch, share: Tensor) -> Terms:
+        """One chunk's part of the curricula's own terms, and of the tether."""
+        extras = {name: term for c in self.curricula.values() for name, term in c.losses(batch).items()}
+        if self.tether:
+            departure = self.network.stacks(batch.anchors) - self.network.guided(batch.anchors)[0]
+            extras["tether"] = self.tether * self.over_stacks(departure.square().mean((1, 2)))
+        return {name: term * share.sum() for name, term in extras.items()}
+
     def physics(
         self, law: Law, rows: Tensor, index: Tensor, share: Tensor, multipliers: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Terms]:
         """One chunk's part of the loss, of each stack's physics loss and of the extra terms, and its residuals."""
         losses, batch = self.stack_physics(law, rows, index, share)
-        extras = {name: term for c in self.curricula.values() for name, term in c.losses(batch).items()}
-        if self.tether:
-            departure = self.network.stacks(batch.anchors) - self.network.guided(batch.anchors)[0]
-            extras["tether"] = self.tether * self.over_stacks(departure.square().mean((1, 2)))
-        extras = {name: term * share.sum() for name, term in extras.items()}
+        extras = self.extras(batch, share)
         total = self.over_stacks(multipliers[: len(losses)] * losses) + sum(extras.values())
         return total, losses.detach(), batch.residuals.detach(), {name: term.detach() for name, term in extras.items()}
 
@@ -112,14 +128,18 @@ class Loss:
         predicted = torch.stack([values[name] for name in problem.quantities], -1)
         return (predicted - problem.values[index]) / problem.sizes * problem.known[index]
 
-    def data(self, flux: Flux, index: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
-        """The data loss with the penalty on the gains, and each stack's data loss."""
+    def stack_data(self, flux: Flux, index: Tensor, share: Tensor) -> Tensor:
+        """Each stack's weighted data loss."""
         misfits = self.misfits(flux, index)
         costs = huber(misfits, self.delta, self.data_corner).mean(-1)
         for curriculum in self.curricula.values():
             weights = curriculum.weigh_data(self.problem.points[index], misfits)
             costs = costs if weights is None else costs * weights
-        losses = (costs * share).sum(-1)
+        return (costs * share).sum(-1)
+
+    def data(self, flux: Flux, index: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+        """The data loss with the penalty on the gains, and each stack's data loss."""
+        losses = self.stack_data(flux, index, share)
         total = self.data_weight * self.over_stacks(losses)
         if self.alpha_penalty:
             for stack in range(1, self.network.active):

@@ -1,12 +1,14 @@
 """What a fit learns, and all that is needed to predict with it."""
 
+import copy
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from vsrx.base.registry import build, choice_of
 from vsrx.estimators.pinn.guide import Guide
 from vsrx.estimators.pinn.network import StackedNetwork
 from vsrx.estimators.pinn.operator import admitted
@@ -23,10 +25,16 @@ class Learned:
     """A flux's learned parameters, each a sigmoid between its bounds."""
 
     def __init__(self, flux: Flux, like: Tensor) -> None:
-        self.start, self.intervals, self.raw = flux.on(like), {name: flux.interval(name) for name in flux.learn}, {}
+        self.start, self.intervals = flux.on(like), {name: flux.interval(name) for name in flux.learn}
+        self.raw = {name: like.new_tensor(getattr(flux.plain(), name), requires_grad=True) for name in flux.learn}
+        self.take(flux)
+
+    @torch.no_grad()
+    def take(self, flux: Flux) -> None:
+        """The values that it has."""
         for name, (low, high) in self.intervals.items():
-            share = (like.new_tensor(getattr(flux.plain(), name)) - low) / (high - low)
-            self.raw[name] = share.logit(1e-4).div(PACE).requires_grad_()
+            share = (self.raw[name].new_tensor(getattr(flux.plain(), name)) - low) / (high - low)
+            self.raw[name].copy_(share.logit(1e-4) / PACE)
 
     def values(self) -> dict[str, Tensor]:
         return {n: low + (high - low) * (PACE * self.raw[n]).sigmoid() for n, (low, high) in self.intervals.items()}
@@ -62,28 +70,44 @@ class Model(Estimate):
             )
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
-        network, flux, parts = self.network, self.flux, []
-        depth = range(1, self.stacks + 1)[stack]
-        for unit in torch.from_numpy(self.domain.unit(points)).to(network.scale).split(CHUNK):
-            u = flux.admit(network.state(network.jets(unit, [1] * depth)[-1][0]))
-            if network.guide is None:
-                parts.append(flux.read(u, self.domain.from_unit(unit)))
-            else:
-                values = observe(network, flux, (u - network.centre) / network.scale, unit)
-                guided = {name: v for name, v in values.items() if name in network.guide.names}
-                parts.append(network.guide.read(unit) | physical(flux, values) | physical(flux, guided))
+        network, depth = self.network, range(1, self.stacks + 1)[stack]
+        chunks = torch.from_numpy(self.domain.unit(points)).to(network.scale).split(CHUNK)
+        parts = [_read(network, self.flux, network.jets(unit, [1] * depth)[-1][0], unit) for unit in chunks]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def module(self, stack: int) -> nn.Module:
+        return NetworkField(copy.deepcopy(self.network), self.flux, range(1, self.stacks + 1)[stack])
 
     def describe(self) -> dict[str, Any]:
         network = self.network
-        settings, guided = network.settings.model_dump(), network.guide is not None
-        return {"network": settings, "weights": network.state_dict(), "active": self.stacks, "guided": guided}
+        built = {"network": network.settings.model_dump(), "architecture": choice_of(network.architecture)}
+        return built | {"weights": network.state_dict(), "active": self.stacks, "guided": network.guide is not None}
 
     @classmethod
     def restore(cls, flux: Flux, domain: Domain, saved: dict[str, Any], folder: Path) -> Self:
         like = saved["weights"]["scale"]
         guide = Guide.load(folder).to(like) if saved["guided"] else None
-        network = StackedNetwork(domain, len(like), Network(**saved["network"]), guide=guide).to(like)
+        architecture = build("architecture", saved.get("architecture", {"name": "perceptron"}))  # format 1 had none
+        network = StackedNetwork(domain, len(like), Network(**saved["network"]), 0, guide, architecture).to(like)
         network.load_state_dict(saved["weights"])
         network.active = saved["active"]
         return cls(network, flux.on(like))
+
+
+class NetworkField(nn.Module):
+    def __init__(self, network: StackedNetwork, flux: Flux, depth: int) -> None:
+        super().__init__()
+        self.network, self.flux, self.depth = network, flux, depth
+
+    def forward(self, unit: Tensor) -> dict[str, Tensor]:
+        return _read(self.network, self.flux.on(unit), self.network.last(unit, self.depth), unit)
+
+
+def _read(network: StackedNetwork, flux: Flux, z: Tensor, unit: Tensor) -> dict[str, Tensor]:
+    """What a model answers, from scaled states at points of the unit box."""
+    u = flux.admit(network.state(z))
+    if network.guide is None:
+        return flux.read(u, network.domain.from_unit(unit))
+    values = observe(network, flux, (u - network.centre) / network.scale, unit)
+    guided = {name: v for name, v in values.items() if name in network.guide.names}
+    return network.guide.read(unit) | physical(flux, values) | physical(flux, guided)

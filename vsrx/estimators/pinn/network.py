@@ -1,23 +1,24 @@
 """The vanishing stacked residual network (eq. 4)."""
 
 import math
+from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import pairwise
 from subprocess import CalledProcessError
 
 import torch
 from torch import Tensor, nn
 
+from vsrx.base.errors import InputError
 from vsrx.base.process import own_torch
+from vsrx.estimators.pinn.architectures import Architecture, Perceptron
+from vsrx.estimators.pinn.blocks import AnyBlock, Block, TanhBlock
 from vsrx.estimators.pinn.guide import Guide
-from vsrx.estimators.pinn.jets import Jet, Layer, grouped, perceptron, ungrouped
+from vsrx.estimators.pinn.jets import Jet, PlainLayerNorm, allow_forward_mode, grouped, pushed, ungrouped
 from vsrx.estimators.pinn.settings import Network
+from vsrx.estimators.pinn.vetting import derivative_fault, outputs_of
 from vsrx.geometry.cells import interpolate
 from vsrx.geometry.domain import Domain
 
-# Ridges sharpen into shocks by growing the weights, the first layer's most. A gain on a layer multiplies its learning
-# rate, and a small one on the output damps the optimiser's noise.
-RIDGE_GAIN, HIDDEN_GAIN, BASE_GAIN = 3.0, 2.0, 0.3
 FEEDBACK_GAIN = 2.0  # brings a state of unit range to the range of the coordinates
 WIDEST_FUSED = 64  # a wider layer's gradient does not fit a kernel's registers
 
@@ -36,32 +37,6 @@ def _kernels_run(device: torch.device) -> bool:
     return True
 
 
-class Block(nn.Module):
-    """A tanh perceptron with a gain. Each layer is one matrix, with the bias as its last column."""
-
-    def __init__(self, widths: list[int], alpha: float | None, ridged: bool) -> None:
-        super().__init__()
-        self.layers = nn.ParameterList(torch.zeros(out, inputs + 1) for inputs, out in pairwise(widths))
-        self.alpha = None if alpha is None else nn.Parameter(torch.tensor(alpha))
-        self.gains = (RIDGE_GAIN, HIDDEN_GAIN, BASE_GAIN) if ridged else (1.0, 1.0, 1.0)
-
-    def gained(self) -> list[Layer]:
-        """The layers with every gain folded in."""
-        first, hidden, last = self.gains
-        gains = [first, *[hidden] * (len(self.layers) - 2), last if self.alpha is None else self.alpha.abs()]
-        matrices = [gain * layer for gain, layer in zip(gains, self.layers.parameters(), strict=True)]
-        return [matrix.split([matrix.shape[1] - 1, 1], 1) for matrix in matrices]
-
-    def fused(self, jet: Tensor) -> Tensor:
-        """The output's jet from the input's, both (length, N, features), through the GPU's kernels."""
-        from vsrx.estimators.pinn.kernels import Perceptron
-
-        first, hidden, last = self.gains
-        gains = [first, *[hidden] * (len(self.layers) - 2), last if self.alpha is None else 1.0]
-        out: Tensor = Perceptron.apply(jet, gains, *self.layers.parameters())
-        return out if self.alpha is None else self.alpha.abs() * out
-
-
 class StackedNetwork(nn.Module):
     """u_0 = N_0(x, t) and u_i = u_(i-1) + |alpha_i| N_i(x, t, u_(i-1)).
 
@@ -71,6 +46,7 @@ class StackedNetwork(nn.Module):
 
     regularizer = None
     fused = False  # whether `jets` and `stacks` use the GPU's kernels, which can be differentiated only once
+    fault = ""  # why its modules cannot give derivatives, if they cannot
     centre: Tensor
     scale: Tensor
     guide_grid: Tensor | None
@@ -82,20 +58,19 @@ class StackedNetwork(nn.Module):
         settings: Network | None = None,
         seed: int = 0,
         guide: Guide | None = None,
+        architecture: Architecture | None = None,
     ) -> None:
         super().__init__()
-        self.settings = settings = settings or Network()
-        self.domain, self.components, self.guide, self.active = domain, components, guide, settings.blocks + 1
-        self.register_buffer("centre", torch.zeros(components))
-        self.register_buffer("scale", torch.ones(components))
+        self.settings, self.architecture = settings or Network(), architecture or Perceptron()
+        self.domain, self.components, self.guide, self.active = domain, components, guide, self.settings.blocks + 1
+        self.constrained = type(self.architecture).constrain is not Architecture.constrain
         self.register_buffer("guide_grid", None if guide is None else guide.jet_grid(), persistent=False)
-
-        coordinates, ridged = len(domain.spans) + sum(domain.joined), settings.steepness > 0
-        self.feedback = FEEDBACK_GAIN if ridged else 1.0
-        base = Block([coordinates + (0 if guide is None else components), *settings.base, components], None, ridged)
-        widths = [coordinates + components, *settings.block, components]
-        self.blocks = nn.ModuleList([base, *(Block(widths, settings.alpha, ridged) for _ in range(settings.blocks))])
-        self._initialise(settings.steepness, torch.Generator().manual_seed(seed))
+        with own_torch(), torch.random.fork_rng([]):  # on the CPU, so that a seed gives the same weights everywhere
+            self.register_buffer("centre", torch.zeros(components))
+            self.register_buffer("scale", torch.ones(components))
+            torch.default_generator.manual_seed(seed)
+            self._build(torch.Generator().manual_seed(seed))
+        self.to(torch.get_default_device())
 
     def block(self, index: int) -> Block:
         block = self.blocks[index]
@@ -103,12 +78,19 @@ class StackedNetwork(nn.Module):
         return block
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.state(self._plain_jets(self.domain.to_unit(points), [1] * self.active)[-1][0])
+        return self.state(self.last(self.domain.to_unit(points), self.active))
+
+    def last(self, points: Tensor, depth: int) -> Tensor:
+        """The scaled state after `depth` stacks, in plain operations: for any count of points once it is traced, and
+        for derivatives of any order."""
+        with PlainLayerNorm():
+            *_, u = self._stacked(*self._inputs(points, 1, 0), [1] * depth, lambda block, jet: [block(jet[0])])
+        return self._constrained(u, points, 0)[0]
 
     def fuse(self) -> None:
         """Use the GPU's kernels from now on, if they serve this network on its device."""
         narrow = all(len(layer) <= WIDEST_FUSED for layer in self.parameters() if layer.ndim)
-        self.fused = narrow and self.scale.dtype == torch.float32 and _kernels_run(self.scale.device)
+        self.fused = self.plain and narrow and self.scale.dtype == torch.float32 and _kernels_run(self.scale.device)
 
     def state(self, scaled: Tensor) -> Tensor:
         return self.centre + self.scale * scaled
@@ -129,43 +111,63 @@ class StackedNetwork(nn.Module):
 
         With `axis` 1, y takes the place of x.
         """
-        return (self._fused_jets if self.fused else self._plain_jets)(points, lengths, axis)
+        if self.fault and lengths[0] > 1:
+            raise InputError(f"architecture: it has no derivatives to train on ({self.fault}). Set residual=scheme.")
+        inputs = self._inputs(points, lengths[0], axis)
+        jets = (self._fused_jets if self.fused else self._grouped_jets)(*inputs, lengths)
+        return [self._constrained(jet, points, axis) for jet in jets]
 
-    def _fused_jets(self, points: Tensor, lengths: list[int], axis: int) -> list[Jet]:
-        features = torch.stack([*self._features(points, lengths[0], axis)])
-        u = None if self.guide_grid is None else torch.stack([*self.guided(points, lengths[0], axis)])
-        jets: list[Jet] = []
-        for index, length in enumerate(lengths):
-            if u is None:
-                u = self.block(index).fused(features)
-            else:
-                u = u[:length] if length < len(u) else u
-                u = u + self.block(index).fused(torch.cat([features[:length], self.feedback * u], -1))
-            jets.append(u.unbind())
-        return jets
-
-    def _plain_jets(self, points: Tensor, lengths: list[int], axis: int = 0) -> list[Jet]:
-        features = [grouped(f) for f in self._features(points, lengths[0], axis)]
-        u = None if self.guide_grid is None else [grouped(g) for g in self.guided(points, lengths[0], axis)]
-        jets: list[Jet] = []
+    def _stacked(
+        self, features: Jet, u: Jet | None, lengths: list[int], through: Callable[[Block, Jet], Jet]
+    ) -> Iterator[Jet]:
+        """Eq. 4, on tensors whose second axis is that of the features."""
         for index, length in enumerate(lengths):
             inputs = features[:length]
             if u is not None:
                 inputs = [torch.cat([f, self.feedback * v], 1) for f, v in zip(inputs, u, strict=False)]
-            out = perceptron(inputs, self.block(index).gained())
-            u = list(out) if u is None else [v + o for v, o in zip(u, out, strict=False)]
-            jets.append([ungrouped(v, len(points)) for v in u])
+            out = through(self.block(index), inputs)
+            yield (u := out if u is None else [v + o for v, o in zip(u, out, strict=False)])
+
+    def _grouped_jets(self, features: Jet, guide: Jet | None, lengths: list[int]) -> list[Jet]:
+        count, guide = len(features[0]), guide and [grouped(part) for part in guide]
+        jets = self._stacked([grouped(part) for part in features], guide, lengths, lambda b, jet: b.jet(jet, count))
+        return [[ungrouped(part, count) for part in jet] for jet in jets]
+
+    def _fused_jets(self, features: Jet, guide: Jet | None, lengths: list[int]) -> list[Jet]:
+        """Each jet is one tensor, since every operation is a kernel to start."""
+        stacked, u = torch.stack([*features]), torch.stack([*guide]) if guide else None
+        jets: list[Jet] = []
+        for block, length in zip(self.blocks, lengths, strict=False):
+            assert isinstance(block, TanhBlock)
+            if u is None:
+                u = block.fused(stacked)
+            else:
+                u = u[:length] if length < len(u) else u
+                u = u + block.fused(torch.cat([stacked[:length], self.feedback * u], -1))
+            jets.append(u.unbind())
         return jets
 
-    def _features(self, points: Tensor, length: int, axis: int = 0) -> Jet:
-        """The coordinates on [-1, 1], with each that is periodic on a circle."""
+    def _inputs(self, points: Tensor, length: int, axis: int) -> tuple[Jet, Jet | None]:
+        """The features' jet, and any guide's."""
+        jet, shared = self._coordinates(points, length, axis), self.block(0).shared
+        features = pushed(shared["features"], jet) if "features" in shared else jet
+        return features, None if self.guide_grid is None else self.guided(points, length, axis)
+
+    def _constrained(self, jet: Jet, points: Tensor, axis: int) -> Jet:
+        if not self.constrained:
+            return jet
+
+        def constrain(rows: Tensor) -> Tensor:
+            scaled, at = rows.split([self.components, points.shape[1]], -1)
+            return (self.architecture.constrain(self.state(scaled), at, self.domain) - self.centre) / self.scale
+
+        own = _identity(points, len(jet), axis)
+        return pushed(constrain, [torch.cat(both, -1) for both in zip(jet, own, strict=True)])
+
+    def _coordinates(self, points: Tensor, length: int, axis: int = 0) -> Jet:
+        """On [-1, 1], with each that is periodic on a circle."""
         if not any(self.domain.joined):
-            if length == 1:
-                return (2 * points - 1,)
-            along = 2 * torch.eye(points.shape[1], dtype=points.dtype, device=points.device)[:, None].expand(
-                -1, *points.shape
-            )
-            return (2 * points - 1, along[axis], along[-1], torch.zeros_like(points))[:length]
+            return (2 * points - 1, *(2 * part for part in _identity(points, length, axis)[1:]))
         k, zero, columns = 2 * math.pi, torch.zeros_like(points[:, 0]), []
         for own, (x, joined) in enumerate(zip(points.unbind(-1), self.domain.joined, strict=False)):
             cos, sin = (k * x).cos(), (k * x).sin()
@@ -178,29 +180,41 @@ class StackedNetwork(nn.Module):
         columns.append((2 * points[:, -1] - 1, zero, zero + 2, zero))
         return tuple(torch.stack([column[part] for column in columns], -1) for part in range(length))
 
-    @torch.no_grad()
-    @own_torch()
-    def _initialise(self, steepness: float, generator: torch.Generator) -> None:
-        """Drawn on the CPU, so that a seed gives the same weights on every device."""
-        for index in range(len(self.blocks)):
-            first, *_, last = layers = [torch.zeros(layer.shape) for layer in self.block(index).layers]
-            for layer in layers:
-                weight = layer[:, :-1]
-                weight.normal_(0, math.sqrt(2 / sum(weight.shape)), generator=generator)
-            if steepness:
-                # Each unit is a front through a random point of the domain, leaning as a wave would.
-                through = self._features(
-                    torch.rand(len(first), len(self.domain.spans), generator=generator) * 1.05 - 0.025, 1
-                )[0]
-                lean = torch.tensor(
-                    [*(v for joined in self.domain.joined for v in ([0.35, 0.35] if joined else [1.0])), 0.4]
-                )
-                first[:, :-1].normal_(generator=generator)
-                first[:, : len(lean)] *= steepness * lean
-                first[:, -1] = -(first[:, : len(lean)] * through).sum(-1)
-                first /= RIDGE_GAIN
-                last *= 0.2
-            if self.guide_grid is not None:
-                last.zero_()  # an untrained network is exactly its guide
-            for own, drawn in zip(self.block(index).layers, layers, strict=True):
-                own.copy_(drawn)
+    def _build(self, generator: torch.Generator) -> None:
+        settings, architecture, guided = self.settings, self.architecture, self.guide_grid is not None
+        coordinates = width = len(self.domain.spans) + sum(self.domain.joined)
+        if (features := architecture.features(coordinates)) is not None:
+            width = outputs_of(features, coordinates, "features")
+            self.fault = derivative_fault(features, coordinates)
+        ridged = settings.steepness > 0 and features is None
+        self.feedback, self.blocks = FEEDBACK_GAIN if ridged else 1.0, nn.ModuleList()
+        # Each ridge is a front through a random point of the domain, leaning as a wave would.
+        lean = torch.tensor([*(v for joined in self.domain.joined for v in ([0.35, 0.35] if joined else [1.0])), 0.4])
+        for index in range(self.active):
+            inputs = width + self.components * (guided or index > 0)
+            part, hidden, alpha = ("block", settings.block, settings.alpha) if index else ("base", settings.base, None)
+            if (module := getattr(architecture, part)(inputs, list(hidden), self.components)) is not None:
+                outputs_of(module, inputs, part, self.components)
+                self.fault = self.fault or (derivative_fault(module, inputs) if index < 2 else "")  # the rest are alike
+                self.blocks.append(AnyBlock(module, alpha))
+                continue
+            self.blocks.append(block := TanhBlock([inputs, *hidden, self.components], alpha, ridged))
+            block.draw(generator)
+            if ridged:
+                places = torch.rand(hidden[0], len(self.domain.spans), generator=generator) * 1.05 - 0.025
+                block.draw_ridges(self._coordinates(places, 1)[0], settings.steepness * lean, generator)
+            if guided:
+                block.layers[-1].data.zero_()  # an untrained network is exactly its guide
+        if features is not None:
+            self.block(0).shared["features"] = features
+        self.plain = features is None and all(isinstance(block, TanhBlock) for block in self.blocks)
+        if self.constrained:
+            allow_forward_mode()
+
+
+def _identity(points: Tensor, length: int, axis: int) -> Jet:
+    """The jet of the points themselves."""
+    if length == 1:
+        return (points,)
+    along = torch.eye(points.shape[1], dtype=points.dtype, device=points.device)[:, None].expand(-1, *points.shape)
+    return (points, along[axis], along[-1], torch.zeros_like(points))[:length]

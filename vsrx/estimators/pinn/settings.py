@@ -3,10 +3,12 @@
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from vsrx.base import limits
 from vsrx.base.components import Choice, Choices, Settings
+from vsrx.base.registry import build, choice_of
+from vsrx.estimators.pinn.architectures import Perceptron
 
 INITIAL_VISCOSITY = 0.012
 AUTO_STEPS = 5000  # unless the estimator knows that fewer will do
@@ -116,6 +118,20 @@ class Train(Settings):
         return AUTO_STEPS if self.steps == "auto" else self.steps
 
 
+class Stage(Settings):
+    """Another optimiser for a later part of training. Each has its own warm-up and decay."""
+
+    after: float = Field(gt=0, lt=1)
+    """The share of the budget at which it takes over."""
+    optimiser: Choice
+    """`name` and options, or just a name."""
+
+    @field_validator("optimiser", mode="before")
+    @classmethod
+    def _named(cls, choice: Any) -> Any:
+        return {"name": choice} if isinstance(choice, str) else choice
+
+
 class Training(Settings):
     """Together, as a recipe has them."""
 
@@ -123,11 +139,27 @@ class Training(Settings):
     """`name` and options."""
     optimiser: Choice = {"name": "soap"}
     """`name` and options."""
+    stages: list[Stage] = []
+    """The optimisers that follow that one, in order."""
+    architecture: Choice = {"name": "perceptron"}
+    """`name` and options."""
     curricula: Choices = {}
     """Options by name, in call order; `false` turns one off."""
     network: Network = Field(default_factory=Network)
     viscosity: Viscosity = Field(default_factory=Viscosity)
     train: Train = Field(default_factory=Train)
+
+    @field_validator("stages")
+    @classmethod
+    def _in_order(cls, stages: list[Stage]) -> list[Stage]:
+        if any(first.after >= second.after for first, second in pairwise(stages)):
+            raise ValueError("each stage's `after` must be larger than the one before")
+        return stages
+
+    @property
+    def own_architecture(self) -> bool:
+        """Whether it is other than the paper's perceptron."""
+        return choice_of(build("architecture", self.architecture)) != choice_of(Perceptron())
 
     def with_train(self, **changes: Any) -> Self:
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})

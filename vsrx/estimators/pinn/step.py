@@ -4,7 +4,7 @@ On a CPU, Inductor compiles the loss. On a GPU, the network has kernels of its o
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from vsrx.base.compiling import Compiled
 from vsrx.base.curricula import Batch
-from vsrx.estimators.pinn.loss import Loss, Terms
+from vsrx.estimators.pinn.loss import Loss, Terms, by_stack
 from vsrx.estimators.pinn.operator import GPU_CHUNK, Operator
 from vsrx.estimators.pinn.replay import Replay, beside
 from vsrx.estimators.pinn.settings import Train
@@ -37,8 +37,7 @@ class Outcome:
 
     def terms(self) -> Terms:
         """Every scalar, by its name in the history."""
-        by_stack = {f"{name}/{i}": v for name in ("data", "physics") for i, v in enumerate(getattr(self, name))}
-        return by_stack | self.extras | {"loss": self.loss}
+        return by_stack("data", self.data) | by_stack("physics", self.physics) | self.extras | {"loss": self.loss}
 
 
 def _even_part(size: int, most: int) -> int:
@@ -57,6 +56,7 @@ class Step:
         weights = loss.operator.reading_weights
         self.chances = weights.clone()  # of drawing each reading
         self.reading_weight = float(weights.mean())
+        self.whole = False  # whether a step takes every anchor and every reading, whatever the batches' sizes
         self.readings = math.ceil(settings.data_batch * min(max(self.reading_weight, 0.125), 1))
 
         work = settings.budget * size * loss.operator.cost * sum(p.numel() for p in loss.network.parameters())
@@ -93,18 +93,38 @@ class Step:
         norms: Tensor = self._replayed("norms", self._norms, [rows], index.clamp(max=len(rows) - 1))
         return norms
 
+    def gradients(self, anchors: Tensor, names: Collection[str]) -> Terms:
+        """Of these terms, on the latest step's draws: each as one vector over the active weights."""
+        weights = self.loss.weights(range(self.loss.network.active))
+        found = {name: weights[0].new_zeros(sum(map(Tensor.numel, weights))) for name in names}
+        for terms in self._terms(self.rows(anchors), self.generator.manual_seed(self.generator.initial_seed())):
+            for name, term in terms.items():
+                if name in found and term.requires_grad:
+                    parts = torch.autograd.grad(term, weights, retain_graph=True, materialize_grads=True)
+                    found[name] += torch.cat([part.flatten() for part in parts])
+        return found
+
+    def _terms(self, rows: Tensor, generator: torch.Generator) -> Iterator[Terms]:
+        """Parts that add up to the terms of `_gradient`, which draws in the same order."""
+        loss, index = self.loss, self._draw_anchors(rows)
+        yield by_stack("data", loss.stack_data(loss.law().flux, *self._draw_readings()))
+        for part, share in self.chunks(index):
+            losses, batch = loss.stack_physics(loss.law(), rows[part], part, share)
+            yield by_stack("physics", losses) | loss.extras(batch, share)
+        yield loss.operator.losses(loss.network, loss.law(), generator)
+
     def _replayed(self, name: str, function: Callable[..., Any], lasting: list[Tensor], *passing: Tensor) -> Any:
         """Call it with tensors that last many steps, and then with those that don't."""
         if not self.replays:
             return function(*lasting, *passing)
         loss = self.loss
         states = [loss.operator.state, *([own.state, own.parameters] for own in loss.curricula.values())]
-        held = [lasting, states, self._weights, loss.network.active, self.chances, loss.data_corner]
+        held = [lasting, states, self.whole, self._weights, loss.network.active, self.chances, loss.data_corner]
         return self.replays[name](partial(function, *lasting), held, *passing)
 
     def _norms(self, rows: Tensor, index: Tensor) -> Tensor:
         loss = self.loss
-        blocks = [list(loss.network.block(i).parameters()) for i in range(loss.network.active)]
+        blocks = [loss.weights(range(i, i + 1)) for i in range(loss.network.active)]
         sums = [[torch.zeros_like(p) for p in block] for block in blocks]
         for part, share in self.chunks(index):
             losses, _ = loss.stack_physics(loss.law(), rows[part], part, share)
@@ -115,12 +135,7 @@ class Step:
     def _gradient(self, rows: Tensor, multipliers: Tensor) -> tuple[Any, ...]:
         """The fields of an `Outcome`."""
         law = self.loss.law  # afresh for each chunk, since a backward pass frees its graph
-        generator, device = self.generator, rows.device
-        if self.settings.batch:
-            index = torch.randint(len(rows), (self.settings.batch,), generator=generator, device=device)
-        else:
-            index = torch.arange(len(rows), device=device)
-
+        generator, device, index = self.generator, rows.device, self._draw_anchors(rows)
         chunks = (self._physics(law(), rows[part], part, share, multipliers) for part, share in self.chunks(index))
         with beside(self._data_gradient, device) as (total, data):
             first = next(chunks)  # its backward pass must wait, since both add to the same gradients
@@ -167,9 +182,14 @@ class Step:
         if following:
             self.loss.data_corner.copy_(errors.median().clamp(min=LEAST_CORNER))
 
+    def _draw_anchors(self, rows: Tensor) -> Tensor:
+        if self.whole or not self.settings.batch:
+            return torch.arange(len(rows), device=rows.device)
+        return torch.randint(len(rows), (self.settings.batch,), generator=self.generator, device=rows.device)
+
     def _draw_readings(self) -> tuple[Tensor, Tensor]:
         weights = self.loss.operator.reading_weights
-        if not 0 < self.readings < len(weights):
+        if self.whole or not 0 < self.readings < len(weights):
             return torch.arange(len(weights), device=weights.device), weights / len(weights)
         # Evenly along the cumulative chances: a stratified sample has far less noise than an independent one.
         cumulative = self.chances.double().cumsum(0)

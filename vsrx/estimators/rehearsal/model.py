@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vsrx.base.errors import InputError, TrainingError
 from vsrx.data.observations import Observations
@@ -132,6 +132,9 @@ class Rehearsed(Reusable):
 
     def at(self, points: np.ndarray, stack: int) -> dict[str, Tensor]:
         return self.grids[stack].at(points, -1)
+
+    def module(self, stack: int) -> nn.Module:
+        return self.grids[stack].module(-1)
 
     def anew(self, observations: Observations, domain: Domain) -> Rehearsed:
         estimate = self.trained.answer(observations, domain, slice(-1, None))

@@ -105,9 +105,9 @@ class RehearsalResidual(Operator):
 
     def losses(self, network: Any, law: Law, generator: torch.Generator) -> dict[str, Tensor]:
         """The pinball loss, which the band's half-width minimises where it is that quantile of the error's size."""
-        assert self._held
-        answer, target = self._pairs(network)[-1]
-        beyond = ((answer.detach() - target)[:, :, :, :1].abs() + 1e-6).log() - self._held[1]
+        assert self._step
+        (answer, target), (_, band) = self._pairs(network)[-1], self._held or network(self._step[0])
+        beyond = ((answer.detach() - target)[:, :, :, :1].abs() + 1e-6).log() - band
         return {"band": 1e-3 * (beyond.relu().mean() - (1 - COVERAGE) * beyond.mean())}
 
     def _pairs(self, network: RehearsedNetwork) -> list[tuple[Tensor, Tensor]]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from vsrx.base.errors import InputError
 from vsrx.estimators.pinn.loss import Loss, on_device
 from vsrx.estimators.pinn.settings import Training
 from vsrx.estimators.rehearsal.design import Design
@@ -21,6 +22,8 @@ class RehearsalLoss(Loss):
     operator: RehearsalResidual
 
     def __init__(self, problem: Problem, recipe: Training, width: int) -> None:
+        if recipe.own_architecture:
+            raise InputError("a rehearsed network has its own layers, so `architecture` needs the estimator `pinn`")
         # Only a squared error makes the answer a mean, and all anchors together cost no more than one.
         recipe = recipe.needing(STEPS).with_train(huber=0.0, batch=0, focus=0.0, compile=False)
         train = recipe.train
