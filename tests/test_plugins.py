@@ -14,7 +14,8 @@ from conftest import ROOT
 
 import vsrx
 from vsrx.base.registry import registry
-from vsrx.testing import check_curriculum, check_flux, tiny_recipe
+from vsrx.cli.scaffold import KINDS
+from vsrx.testing import check_curriculum, check_flux, tiny_loop, tiny_recipe
 
 EXAMPLES = sorted((ROOT / "examples").glob("vsrx-*"))
 LOCAL = """
@@ -63,15 +64,25 @@ def test_the_examples_train_together_and_a_run_names_them_once_they_are_gone(exa
 
 
 def test_the_examples_conform(examples):
-    def make(kind, name):
-        return registry().find(kind, name).cls()
+    def make(kind, name, **options):
+        return registry().find(kind, name).cls(**options)
 
     check_curriculum(make("curriculum", "self-adaptive"), set={"train.redraw": False})
     check_curriculum(make("curriculum", "time-marching"))
     check_curriculum(make("curriculum", "learned-viscosity"), ["strong"])
+    check_curriculum(make("curriculum", "gradient-norms", every=5))
     check_flux(make("flux", "newell-franklin"), [[0.01], [1]])
     with pytest.raises(vsrx.InputError, match="needs 'viscosity gradient', which the residual 'scheme' cannot give"):
         vsrx.load_recipe("lwr", {"curricula.learned-viscosity": True})
+
+
+def test_gradient_norms_are_balanced(examples, tmp_path):
+    loop = tiny_loop(tmp_path, set={"curricula.gradient-norms": {"every": 1, "memory": 0}})
+    loop.begin()
+    loop.advance()
+    norms = {name: float(gradient.norm()) for name, gradient in loop.fit.gradients().items()}
+    for stack, multiplier in enumerate(loop.fit.multipliers.tolist()):
+        assert multiplier * norms[f"physics/{stack}"] == pytest.approx(6 * norms[f"data/{stack}"], rel=1e-5)
 
 
 def test_plugins_use_only_the_public_api_and_the_core_names_none():
@@ -86,18 +97,19 @@ def test_plugins_use_only_the_public_api_and_the_core_names_none():
 
 
 def test_new_packages_install_and_pass_their_own_tests(cli, tmp_path):
-    cli("plugins new my-ramp --kind curriculum")
-    cli("plugins new cubic --kind flux")
-    install("site", "./vsrx-my-ramp", "./vsrx-cubic")
+    for kind in KINDS:
+        cli(f"plugins new my-{kind} --kind {kind}")
+    install("site", "./vsrx-my-curriculum")
+    assert set(KINDS) == {entry.cls.kind for entry in registry().entries}
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "vsrx-my-ramp", "vsrx-cubic"],
+        [sys.executable, "-m", "pytest", "-q", *(f"vsrx-my-{kind}" for kind in KINDS)],
         env=environment,
         capture_output=True,
         text=True,
     )
-    assert "3 passed" in done.stdout
-    assert "not empty" in cli("plugins new cubic", 2) and "cannot name" in cli("plugins new ../x", 2)
+    assert f"{len(KINDS) + 1} passed" in done.stdout, done.stdout
+    assert "not empty" in cli("plugins new my-flux", 2) and "cannot name" in cli("plugins new ../x", 2)
 
 
 def test_the_listing_has_packages_hooks_and_options(cli):
