@@ -251,3 +251,20 @@ def test_water_that_is_partly_given_enters_straight(given):
     inner, normal = torch.tensor([[1, 0.5, 0.3], [1, -0.5, 0.3]]), torch.tensor([-1.0, 0])
     ghost = vsrx.Given(values=given).beyond(WATER, inner, torch.zeros(2, 3), normal)
     assert ghost[:, 2].tolist() == pytest.approx([0, 0.3])
+
+
+@pytest.mark.parametrize("lean", [0, 0.3, -0.5])
+def test_a_line_names_its_own_side_and_nothing_round_the_corners(lean):
+    corners = [[0, 0], [1.5, 0], [1.5, 1.2], [lean, 1.2]]
+    outline = vsrx.Region(vsrx.Geometry(polygon=corners, parts={"inlet": [corners[0], corners[3]]})).outline
+    own = outline.normals @ [-1.2, lean] / np.hypot(1.2, lean) > 0.999
+    assert own.any() and ((outline.part == "inlet") == own).all()
+
+
+def test_a_uniform_stream_between_walls_stays_so_on_fine_cells():
+    ends = {"inlet": [[0, 0], [0, 0.1]], "outlet": [[1, 0], [1, 0.1]]}
+    inlet = vsrx.Given(values={"density": 1.4, "velocity": 2, "pressure": 1})
+    geometry, stream = {"rectangle": [[0, 0], [1, 0.1]], "parts": ends}, [1.4, 2.8, 0, 5.3]
+    solver = solver_of(Euler(plane=True), geometry, 240, 0.02, {"inlet": inlet, "outlet": vsrx.Open()})
+    u = solved(solver, lambda x, y: torch.tensor(stream, dtype=x.dtype).expand(len(x), -1), solver.cells.centres)
+    assert (u - torch.tensor(stream)).abs().max() < 1e-6

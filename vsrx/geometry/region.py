@@ -18,6 +18,7 @@ REST = "rest"  # the name of whatever has no other
 SPACING = 1e-3  # of the longer side, between points of the outline
 ROUNDING = 2e-5  # of it: how far out a place may be, and still be on the edge
 ON_LINE = 5e-3  # of it: how far the boundary may be from a line that names it
+ACROSS = 0.5  # the sine of the angle by which it may turn from that line
 
 
 class Outline(NamedTuple):
@@ -82,7 +83,7 @@ class Region:
             at_side = abs(places[:, axis, None] - self.box[:, axis]).min(1) < ROUNDING * self.size
             kept &= ~(at_side & (abs(normals[:, axis]) > 0.999))
         for name, line in self.geometry.parts.items():
-            if not (own := kept & (_distances(places, np.array(line)) < ON_LINE * self.size)).any():
+            if not (own := kept & (_distances(places, normals, np.array(line)) < ON_LINE * self.size)).any():
                 raise InputError(f"domain.geometry.parts.{name} does not lie along the boundary")
             names[own] = name
         return Outline(places[kept], (normals * np.where(behind, 1, -1)[:, None])[kept], names[kept])
@@ -101,12 +102,12 @@ class Region:
         return self.box[0] + self.size * points.astype(float), normals, names
 
 
-def _distances(places: np.ndarray, line: np.ndarray) -> np.ndarray:
-    """To a line through some places, whose ends are square."""
+def _distances(places: np.ndarray, normals: np.ndarray, line: np.ndarray) -> np.ndarray:
+    """To a line through some places, whose ends are square. An edge that runs across it, as round a corner, is far."""
     found = np.full(len(places), np.inf)
     for start, end in pairwise(line @ [1, 1j]):
-        along = (places @ [1, 1j] - start) / (end - start or np.inf)
-        found = np.fmin(
-            found, np.where(abs(along.real - 0.5) <= 0.501, abs(along.imag) * (abs(end - start) or np.nan), np.inf)
-        )
+        if length := abs(end - start):
+            along, facing = ((places @ [1, 1j] - start) / (end - start), normals @ [1, 1j] * length / (end - start))
+            beside = (abs(along.real - 0.5) <= 0.501) & (abs(facing.real) < ACROSS)
+            found = np.minimum(found, np.where(beside, abs(along.imag) * length, np.inf))
     return found
