@@ -88,6 +88,14 @@ def test_a_constraint_holds_exactly_and_only_free_weights_train(tmp_path):
     assert torch.equal(layer.bias, bias) and not torch.equal(layer.weight, weight)
 
 
+def test_one_that_cannot_be_compiled_trains_all_the_same(tmp_path):
+    losses = []
+    for compiled in (True, False):
+        loop = tiny_loop(tmp_path / str(compiled), Mixed(), set={"train.compile": compiled, "train.steps": 2})
+        losses.append(loop.run().history[-1]["loss"])
+    assert losses[0] == losses[1]
+
+
 def test_a_seed_fixes_the_weights_and_leaves_the_global_generator():
     before = torch.get_rng_state()
     networks = [vsrx.StackedNetwork(vsrx.Domain((0, 1), (0, 1)), 1, SMALL, s, None, Mixed()) for s in (1, 1, 2)]

@@ -57,6 +57,18 @@ def test_links_lead_somewhere():
     assert links and [link for page, link in links if not (page.parent / link).exists()] == []
 
 
+def test_links_to_sections_find_them():
+    for page in PAGES:
+        for target, section in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):
+            titles = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], page.name
+
+
+def test_the_gallery_has_every_shipped_recipe():
+    gallery = (ROOT / "docs" / "gallery.md").read_text()
+    assert [name for name in loading.shipped() if f"`{name}`" not in gallery] == []
+
+
 def test_the_reference_is_current():
     generated = runpy.run_path(str(ROOT / "docs" / "generate_reference.py"))["reference"]()
     assert generated == (ROOT / "docs" / "reference.md").read_text(), "run python docs/generate_reference.py"

@@ -49,7 +49,8 @@ def test_members_export_in_both_forms(cli):
     for model in (run.module(), onnx("model.onnx"), torch.export.load("model.pt2").module()):
         agree(run, model, points)
         assert np.isnan(model(torch.tensor([[1.2, 0.1], [0.5, -0.1]]))["density"].tolist()).all()
-    assert str(Path(vsrx.__file__).parent).encode() not in Path("model.onnx").read_bytes()
+    assert not any(b"module.py" in Path(name).read_bytes() for name in ("model.onnx", "model.pt2"))
+    assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].shape == ["N", 2]
     Path("mine.onnx").write_text("mine")
     assert "add --force" in cli("export run --out mine.onnx", 2) and "must end in" in cli("export run --out m.h5", 2)
 

@@ -382,3 +382,10 @@ def test_4d_var_carries_its_state_from_one_stretch_to_the_next():
     }
     run = vsrx.train(DRIFT | ring, set=changes | {"scenario.cells": 16}, **BARE)
     assert run.field(t=[4.5], x=[-0.2, 0.8], y=[0])["u"].to_numpy().ravel() == pytest.approx([0, 1], abs=0.12)
+
+
+def test_a_solve_past_the_size_limit_is_refused_and_not_taken_for_a_blow_up(monkeypatch):
+    monkeypatch.setattr("vsrx.base.limits.CELL_UPDATES", 2_000_000)
+    small = {"scenario.cells": 20, "scenario.grid": [2, 10], "train.steps": 1}
+    with pytest.raises(vsrx.InputError, match=r"Lower residual\.cells"):
+        vsrx.train("plane/radial-dam-break", set=small, report=False)

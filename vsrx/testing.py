@@ -15,7 +15,6 @@ from vsrx.base.process import own_torch
 from vsrx.estimators.pinn.architectures import Architecture
 from vsrx.estimators.pinn.components import Optimiser, Residual
 from vsrx.estimators.pinn.estimator import Pinn
-from vsrx.estimators.pinn.jets import allow_forward_mode
 from vsrx.estimators.pinn.loop import Loop
 from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
@@ -132,7 +131,6 @@ def check_flux(flux: Flux, states: Sequence[Sequence[float]]) -> None:
 
     A flux made with `plane=True` is checked along both axes, and one with vectors for being the same every way.
     """
-    allow_forward_mode()
     corners = torch.tensor(states, dtype=torch.float64)
     flux = flux.on(corners)
     u = torch.tensor(np.random.default_rng(0).dirichlet([0.5] * len(corners), 64)) @ corners
@@ -161,7 +159,7 @@ def _check_along_x(flux: Flux, u: torch.Tensor, point: torch.Tensor) -> None:
 
     nudges = (1e-7 * size).diag()
     differences = torch.stack([(flux.flux(u + d, point) - flux.flux(u - d, point)) / (2 * d.sum()) for d in nudges], -1)
-    jacobian = torch.func.vmap(torch.func.jacfwd(flux.flux))(u, point)
+    jacobian = torch.func.vmap(torch.func.jacrev(flux.flux))(u, point)
     tolerance = 1e-5 * float(differences.abs().max())
     assert_close(jacobian, differences, rtol=1e-5, atol=tolerance, msg="autograd and finite differences disagree")
     waves, (slow, fast) = torch.linalg.eigvals(jacobian), flux.speeds(u, point)

@@ -33,6 +33,8 @@ def exported(module: Reconstruction, suffix: str) -> bytes:
     described = {"axes": module.axes, "units": module.units, "start": module.start}
     with _refusing():
         program = torch.export.export(module.eval(), (example,), dynamic_shapes=[{0: torch.export.Dim("N")}])
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # with the paths of the machine that exports
         if suffix.lower() == ".pt2":
             torch.export.save(program, file := io.BytesIO(), extra_files={"vsrx.json": json.dumps(described)})
             return file.getvalue()
@@ -44,9 +46,7 @@ def exported(module: Reconstruction, suffix: str) -> bytes:
             verbose=False,
         )
     assert model
-    for node in model.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of the machine that exports
-    model.model.graph.metadata_props.clear()
+    model.rename_axes({model.model.graph.inputs[0].shape[0]: "N"})
     model.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
     return bytes(model.model_proto.SerializeToString())
 

@@ -11,7 +11,7 @@ from vsrx.recipe.loading import Changes, load_recipe, pairs
 from vsrx.recipe.settings import Recipe
 from vsrx.runs.run import StoredRun
 
-CHANGEABLE = ("train", "optimiser", "curricula", "residual", "viscosity", "validation")
+CHANGEABLE = ("train", "optimiser", "stages", "curricula", "residual", "viscosity", "validation")
 
 
 @dataclass(frozen=True)

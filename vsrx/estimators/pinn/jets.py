@@ -9,7 +9,6 @@ Its tensors are (groups, features, points): a CPU's vector units then run along 
 group stays in the cache, and threads share out the groups.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,14 +34,8 @@ def ungrouped(groups: Tensor, count: int) -> Tensor:
     return groups.mT.flatten(0, 1)[:count]
 
 
-def allow_forward_mode() -> None:
-    """Its first use loads rules that torch scripts, with a warning that no user can act on."""
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        torch.func.jvp(torch.neg, (torch.zeros(()),), (torch.zeros(()),))
-
-
 class PlainLayerNorm(TorchFunctionMode):
-    """torch's own has wrong derivatives beyond the first, since it takes the mean and the spread for constants."""
+    """torch's own has wrong derivatives beyond the second, since it takes the mean and the spread for constants."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         return (_layer_norm if function is nn.functional.layer_norm else function)(*arguments, **options or {})
@@ -56,20 +49,30 @@ def _layer_norm(h: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Te
 
 
 def pushed(function: Callable[[Tensor], Tensor], jet: Jet) -> Jet:
-    """The jet of any function of rows (N, features) that takes each by itself, in autograd's forward mode."""
+    """The jet of any function of rows (N, features) that takes each by itself, by nested autograd.
+
+    Sweeps back give the derivatives of a weighted sum of the outputs. Those are linear in the weights, so with several
+    outputs one more sweep parts them, however many there are. Autograd's forward mode takes three times as long.
+    """
     if len(jet) == 1:
         return (function(jet[0]),)
-
-    def along(h: Tensor, direction: Tensor) -> tuple[Tensor, ...]:
+    (h, h_x, h_t, *h_xx), wanted = jet, torch.is_grad_enabled()
+    with torch.enable_grad():
+        h = h.view_as(h) if h.requires_grad else h.detach().requires_grad_()
         with PlainLayerNorm():
-            return torch.func.jvp(function, (h,), (direction,))
+            value = function(h)
+        weights = torch.ones_like(value, requires_grad=value.shape[1] > 1)
+        gradient = _sweep(value * weights, h)
+        sums = [gradient * h_x, gradient * h_t]
+        sums += [_sweep(sums[0], h) * h_x + gradient * own for own in h_xx]
+        found = value, *(_sweep(own, weights) if weights.requires_grad else own.sum(1, keepdim=True) for own in sums)
+    return found if wanted else [part.detach() for part in found]
 
-    h, h_x, h_t, *h_xx = (part.contiguous() for part in jet)
-    value, by_t = along(h, h_t)
-    if not h_xx:
-        return value, along(h, h_x)[1], by_t
-    by_x, by_xx = torch.func.jvp(lambda *both: along(*both)[1], (h, h_x), (h_x.clone(), *h_xx))[:2]
-    return value, by_x, by_t, by_xx
+
+def _sweep(values: Tensor, leaf: Tensor) -> Tensor:
+    if not values.requires_grad:
+        return torch.zeros_like(leaf)
+    return torch.autograd.grad(values.sum(), leaf, create_graph=True, materialize_grads=True)[0]
 
 
 def perceptron(jet: Jet, layers: Sequence[Layer]) -> Jet:

@@ -13,7 +13,7 @@ from vsrx.base.process import own_torch
 from vsrx.estimators.pinn.architectures import Architecture, Perceptron
 from vsrx.estimators.pinn.blocks import AnyBlock, Block, TanhBlock
 from vsrx.estimators.pinn.guide import Guide
-from vsrx.estimators.pinn.jets import Jet, PlainLayerNorm, allow_forward_mode, grouped, pushed, ungrouped
+from vsrx.estimators.pinn.jets import Jet, PlainLayerNorm, grouped, pushed, ungrouped
 from vsrx.estimators.pinn.settings import Network
 from vsrx.estimators.pinn.vetting import derivative_fault, outputs_of
 from vsrx.geometry.cells import interpolate
@@ -46,6 +46,7 @@ class StackedNetwork(nn.Module):
 
     regularizer = None
     fused = False  # whether `jets` and `stacks` use the GPU's kernels, which can be differentiated only once
+    plain: bool  # whether it is all tanh perceptrons, and so has no nested autograd, which cannot be compiled
     fault = ""  # why its modules cannot give derivatives, if they cannot
     centre: Tensor
     scale: Tensor
@@ -207,9 +208,7 @@ class StackedNetwork(nn.Module):
                 block.layers[-1].data.zero_()  # an untrained network is exactly its guide
         if features is not None:
             self.block(0).shared["features"] = features
-        self.plain = features is None and all(isinstance(block, TanhBlock) for block in self.blocks)
-        if self.constrained:
-            allow_forward_mode()
+        self.plain = features is None and not self.constrained and all(isinstance(b, TanhBlock) for b in self.blocks)
 
 
 def _identity(points: Tensor, length: int, axis: int) -> Jet:

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vsrx.base import limits
 from vsrx.base.errors import InputError
 from vsrx.estimators.pinn.network import StackedNetwork
-from vsrx.estimators.pinn.operator import Law, Operator, admitted, huber
-from vsrx.estimators.pinn.scheme import BLUR_ENDS, OPEN_SLICES, WELL_POSED_CORNER
+from vsrx.estimators.pinn.operator import Law, admitted, huber
+from vsrx.estimators.pinn.scheme import BLUR_ENDS, OPEN_SLICES, TRACE_WEIGHT, WELL_POSED_CORNER, Carried
 from vsrx.estimators.pinn.slabs import last_stack
 from vsrx.estimators.plane import cells_of, start_of
 from vsrx.estimators.stretch import FASTEST, changed
@@ -30,7 +31,7 @@ COARSE_CELLS, COARSE_STEPS = 32, 4
 WINDOW = torch.tensor([-0.75, -0.25, 0.25, 0.75])  # the nodes of a window's mean, each way
 
 
-class PlaneSchemeResidual(Operator):
+class PlaneSchemeResidual(Carried):
     def __init__(self, problem: Problem, cells: int, slices: int, blur: float, balance: float) -> None:
         super().__init__(problem)
         self.cells, self.blur, self.balance, self.start = cells, blur, balance, start_of(problem)
@@ -38,9 +39,13 @@ class PlaneSchemeResidual(Operator):
         self.well_posed = bool(self.start) and all(problem.ends) and not problem.flux.learn
         self.slices = slices if self.well_posed else max(slices, OPEN_SLICES)
         self.corner = WELL_POSED_CORNER if self.well_posed else None
-        self.reading_weights[(problem.points[:, -1] == 0) & self.well_posed] = 0.01  # those act through the scheme
+        self.reading_weights[(problem.points[:, -1] == 0) & self.well_posed] = TRACE_WEIGHT
         self.crossings = problem.speed * problem.domain.duration / problem.domain.length
         self.coarse = PlaneSolver(problem.flux, problem.domain, self.grids(COARSE_CELLS), self.ends)
+        if self.well_posed:  # so a solve that passes the limit later on is one that blows up
+            coarse = len(self.coarse.cells) * problem.domain.duration / self.coarse.time_step(problem.speed)
+            updates = coarse * (cells / COARSE_CELLS) ** 3
+            limits.refuse_above(updates, limits.CELL_UPDATES, "cell updates", "Lower residual.cells.")
 
     @torch.no_grad()
     def refresh(
@@ -86,10 +91,6 @@ class PlaneSchemeResidual(Operator):
         if not self.well_posed:  # just after its slice, a target is only the network's own past
             weight = 3 * weight * (moment / (times.shape[1] - 1)) ** 2
         return torch.cat([places, times[slab, moment, None], weight[:, None], *targets], -1)
-
-    def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:
-        targets = rows[:, 4:].unflatten(1, (-1, network.components)).transpose(0, 1)
-        return network.stacks(rows[:, :3]) - targets[: network.active]
 
     def losses(self, network: StackedNetwork, law: Law, generator: torch.Generator) -> dict[str, Tensor]:
         """A few coarse steps from a time at random, whose gradient carries information back and to parameters."""

@@ -36,7 +36,16 @@ WELL_POSED_CORNER, WELL_POSED_STEPS = 5e-4, 3200
 RISE, POINTWISE_WEIGHTS = (0.3, 0.8), (0.3, 6.0)
 
 
-class SchemeResidual(Operator):
+class Carried(Operator):
+    """A residual whose `place` puts each stack's target after the anchor and its weight."""
+
+    def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:
+        axes = self.problem.points.shape[1]
+        targets = rows[:, axes + 1 :].unflatten(1, (-1, network.components)).transpose(0, 1)
+        return network.stacks(rows[:, :axes]) - targets[: network.active]
+
+
+class SchemeResidual(Carried):
     def __init__(self, problem: Problem, cells: int, slices: int, blur: float, balance: float) -> None:
         super().__init__(problem)
         self.cells, self.blur, self.balance, self.traces = cells, blur, balance, Traces(problem)
@@ -104,10 +113,6 @@ class SchemeResidual(Operator):
             weight = weight * (3 * self.state["pointwise"]) * lag**2
         place = torch.stack([(cell.to(x) + 0.5) / cells, times[slab] + lag * spans[slab], weight], -1)
         return torch.cat([place, targets.transpose(0, 1).flatten(1)], -1)
-
-    def __call__(self, network: StackedNetwork, law: Law, rows: Tensor) -> Tensor:
-        targets = rows[:, 3:].unflatten(1, (-1, network.components)).transpose(0, 1)
-        return network.stacks(rows[:, :2]) - targets[: network.active]
 
     def losses(self, network: StackedNetwork, law: Law, generator: torch.Generator) -> dict[str, Tensor]:
         if self.well_posed:

@@ -66,9 +66,9 @@ class Step:
         self._data: Callable[..., Any] = loss.data
         self.replays: dict[str, Replay] = {}  # by the name of the work
         loss.operator.compiled, self._weights = self.compiled, list(loss.network.parameters())
-        if self.compiled and not self.on_gpu:
+        if self.compiled and not self.on_gpu and loss.network.plain:
             self._physics, self._data = (Compiled(f, dynamic=False) for f in (loss.physics, loss.data))
-        elif self.compiled:
+        elif self.compiled and self.on_gpu:
             loss.network.fuse()
             if type(loss.operator).stepping is Operator.stepping:  # or else each step reads other tensors
                 self.replays = {"gradient": Replay(like.device, self.generator), "norms": Replay(like.device)}

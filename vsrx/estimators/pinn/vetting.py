@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vsrx.base.errors import InputError
-from vsrx.estimators.pinn.jets import allow_forward_mode, pushed
+from vsrx.estimators.pinn.jets import pushed
 
 ROWS, NUDGE = 7, 1e-6
 
@@ -32,7 +32,6 @@ def outputs_of(module: nn.Module, inputs: int, part: str, wanted: int | None = N
 @torch.enable_grad()
 def derivative_fault(module: nn.Module, inputs: int) -> str:
     """What is wrong with its jet, or with the gradient of that, if finite differences show anything."""
-    allow_forward_mode()
     module, (rows, direction) = copy.deepcopy(module).double(), torch.rand(2, ROWS, inputs, dtype=torch.float64)
 
     def jet(at: Tensor) -> Tensor:
