@@ -15,9 +15,9 @@ EVENING = 17, 19
 
 def week(t, x):
     """On weekdays a queue stands from 1 to 2 mi, and on two of them a worse one at 3.5. Friday's is half as fast."""
-    daily = (t.dt.weekday < 5) & during(t, *EVENING) & (abs(x - 1.5) < 0.6)
+    daily = (t.dt.day_of_week < 5) & during(t, *EVENING) & (abs(x - 1.5) < 0.6)
     rare = t.dt.day.isin([6, 7]) & during(t, 14.5, 16) & (x == 3.5)
-    return np.select([daily & (t.dt.weekday == 4), daily, rare], [10, 20, 5], 60)
+    return np.select([daily & (t.dt.day_of_week == 4), daily, rare], [10, 20, 5], 60)
 
 
 @pytest.fixture(scope="module")

@@ -100,6 +100,7 @@ def test_one_more_reading_does_not_change_the_algorithm():
         assert Scheme().bind(problem).well_posed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("residual", ["strong", "scheme"])
 def test_a_stated_condition_reaches_each_residual(residual):
     """Only the start is read, so that all which enters comes from the condition."""

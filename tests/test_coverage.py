@@ -79,6 +79,7 @@ def test_a_stated_domain_is_filled_and_marked():
     assert "extrapolated" in pd.read_csv(run.folder / "field.csv")
 
 
+@pytest.mark.slow
 @given(st.sets(st.integers(0, 47), min_size=30))
 def test_a_time_is_answered_if_it_is_read_or_in_a_short_gap(kept):
     table, slots = detectors(), np.array(sorted(kept))

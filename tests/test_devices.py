@@ -87,6 +87,7 @@ def test_sparse_readings_give_on_a_gpu_about_what_they_give_on_a_cpu(estimator):
     assert errors[1] == pytest.approx(errors[0], rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fluxes/dam-break", "fluxes/viscous-burgers", "fluxes/triangular"])
 def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_path, name, monkeypatch):
     torch.compiler.reset()
@@ -105,6 +106,7 @@ def test_the_fine_solve_compiles_once_though_its_cells_and_speeds_change(tmp_pat
             loop.refresh()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{"residual.name": "scheme"}, {"estimator": "finite-volume"}, {"guide": "kriging"}], ids=str
 )

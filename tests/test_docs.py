@@ -30,10 +30,13 @@ def briefly(monkeypatch, coarsely):
         return loading.load_recipe(recipe, changes)
 
     monkeypatch.setattr(vsrx.recipe.case, "validated", load)
+    further = vsrx.Run.further
+    monkeypatch.setattr(vsrx.Run, "further", lambda run, _, **options: further(run, 1, **options))
     monkeypatch.setattr("vsrx.runs.train.MAPS", 3)
     monkeypatch.setattr("loky.cpu_count", lambda **_: 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES + RELEASED if FENCE.search(page.read_text())],

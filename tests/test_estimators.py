@@ -71,6 +71,7 @@ def test_a_solve_takes_from_its_guide_what_sensors_do_not_give():
     assert run.field(t=[0], x=[0.5])["density"].item() == pytest.approx(run.observations["density"].mean() + 0.1)
 
 
+@pytest.mark.slow
 def test_each_can_be_a_baseline_whatever_its_name(coarsely):
     add("3d-var", Level)
     changes = {"validation": {"folds": 2, "baselines": [*PEERS, "3d-var"]}, "estimator": "linear"}
@@ -79,6 +80,7 @@ def test_each_can_be_a_baseline_whatever_its_name(coarsely):
     assert held["methods"]["vsrx"] == held["methods"]["linear"] != held["methods"]["kriging"]
 
 
+@pytest.mark.slow
 def test_each_can_be_a_variant_of_a_study(coarsely):
     variants = {name: {"set": {"estimator": options(name)}} for name in PEERS}
     design = {"recipe": "road", "seeds": [0], "set": SMALL_ROAD, "variants": variants, "quantity": "speed"}

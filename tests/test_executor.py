@@ -53,6 +53,7 @@ def unbroken(tmp_path_factory):
     return vsrx.train(tiny_recipe(), set={"members": 2}, out=tmp_path_factory.mktemp("run"), report=False, workers=1)
 
 
+@pytest.mark.slow
 def test_a_dead_workers_job_goes_on_from_its_checkpoint(unbroken):
     rows = []
     xr.testing.assert_equal(train_mortally(workers=2, watch=rows.append).field(), unbroken.field())
@@ -60,6 +61,7 @@ def test_a_dead_workers_job_goes_on_from_its_checkpoint(unbroken):
     assert any(row.get("step") == 10 for row in rows) and rows[-1]["progress"] == 1
 
 
+@pytest.mark.slow
 def test_a_job_that_kills_every_worker_fails_alone(monkeypatch):
     monkeypatch.setattr(executor.Processes, "tries", 2)
     with pytest.raises(vsrx.TrainingError, match=r"every worker that took .*member-0 died"):
@@ -87,6 +89,7 @@ def cluster(tmp_path):
                 worker.wait()
 
 
+@pytest.mark.slow
 def test_a_cluster_jobs_checkpoints_survive_its_worker(cluster, unbroken):
     scheduler, seen = cluster.scheduler_address, []
 
@@ -127,6 +130,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_training_inside_a_pool_neither_exits_nor_hangs():
     Path("pool.py").write_text(IN_A_POOL)
@@ -134,6 +138,7 @@ def test_training_inside_a_pool_neither_exits_nor_hangs():
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
 
 
+@pytest.mark.slow
 def test_a_killed_parent_leaves_no_workers():
     command = [sys.executable, "-m", "vsrx", "train", "tiny", "--out=run", "--workers=2", "--set=members=2"]
     with subprocess.Popen([*command, "--set=train.steps=1000000"], stderr=subprocess.DEVNULL) as parent:

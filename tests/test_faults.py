@@ -76,6 +76,7 @@ for _ in sys.stdin:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_the_checkpoint_opens_after_each_of_twenty_kills(tiny_run):
     moments, steps = random.Random(0), [0]
@@ -164,6 +165,7 @@ assert state() == before, set(os.environ) ^ set(before[0])
 """
 
 
+@pytest.mark.slow
 def test_the_library_leaves_the_process_as_it_was(tmp_path):
     (home := tmp_path / "home").mkdir()
     environment = os.environ | {"HOME": str(home), "OMPI_COMM_WORLD_SIZE": "2"}

@@ -112,6 +112,7 @@ def interchange(tmp_path_factory):
     return vsrx.train("road/network", out=tmp_path_factory.mktemp("network") / "run", set=changes, workers=1)
 
 
+@pytest.mark.slow
 def test_the_counts_reveal_a_queue_that_no_station_sees(interchange):
     assert interchange.observations["speed"].min() > 70 / 3.6
     (found,) = table_of(interchange, "incidents").to_dict("records")
@@ -125,6 +126,7 @@ def test_the_counts_reveal_a_queue_that_no_station_sees(interchange):
     assert interchange.field(t=[23], link="city")["speed"].min() < 60 and interchange.field(t=[8])["speed"].min() > 70
 
 
+@pytest.mark.slow
 def test_a_day_with_no_incident_lists_none_and_finds_what_is_not_counted(monkeypatch):
     monkeypatch.setattr(example, "INCIDENT", ("city", 1300, 0, 0))
     monkeypatch.setattr(example, "STATIONS", [*example.STATIONS, ("trunk", 1650), ("west", 1850)])
@@ -220,6 +222,7 @@ def typed_road(monkeypatch, falling=False):
     return sensors.assign(type=kinds, lanes=lanes, **{"x [m]": 9000 - x if falling else x})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("falling", [False, True])
 def test_typed_stations_whose_counts_balance_reveal_an_incident(monkeypatch, falling):
     changes = {"on_graph": {"estimator": QUICK_NETWORK["estimator"]}, "members": 1, "data.falling": falling}

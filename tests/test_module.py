@@ -62,6 +62,7 @@ def test_grids_export(estimator, coarsely):
     agree(run, onnx(run.export("model.onnx")), drawn((0, 1), (0, 0.5)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{"estimator": "kriging", "guide": False}, SMALL], ids=["kriging", "guided"])
 def test_days_on_falling_mileposts_export_with_their_nights_empty(changes):
     table = detectors(days=2, hours=(6, 8), speed=lambda t, x: 50 + 8 * np.sin(t.dt.minute / 9 + 2 * x))
@@ -83,6 +84,7 @@ def test_overlapping_windows_are_blended():
     agree(run, run.module(), drawn((0, 1), (0, 0.5)))
 
 
+@pytest.mark.slow
 def test_a_plane_exports_with_no_answer_in_its_island(coarsely):
     recipe = {
         "flux": {"name": "shallow-water", "bed": {"at": [0, 1, 3], "values": [0.2, 0.1, 0], "about": [2, 1]}},

@@ -215,6 +215,7 @@ def test_a_system_takes_readings_of_some_quantities_only(seen):
     assert list(run.metrics["sensors"]) == seen and np.isfinite(run.history["balance"]).all()
 
 
+@pytest.mark.slow
 def test_the_scheme_residual_sharpens_a_shock_and_opens_a_fan():
     changes = {"train": {"steps": 400, "points": 2000, "batch": 256, "resample_every": 10}, "residual.cells": 300}
     changes |= {"network": {"base": [32, 32], "block": [32, 32]}, "train.steps": 600}
@@ -224,6 +225,7 @@ def test_the_scheme_residual_sharpens_a_shock_and_opens_a_fan():
     assert run.metrics["truth"]["density"]["rel_l1"] < 0.02 and not run.metrics["warnings"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("residual", ["strong", "scheme"])
 def test_a_parameter_is_learned(residual):
     changes = {

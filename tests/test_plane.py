@@ -142,6 +142,7 @@ def test_an_interval_is_a_geometry_too():
         vsrx.load_recipe("fluxes/burgers", {"domain.geometry": pieces | {"minus": [{"interval": [1, 2]}]}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("residual", "steps", "most"),
     [({"name": "scheme", "cells": 48, "slices": 2}, 500, 0.03), ({"name": "strong"}, 250, 0.1)],
@@ -159,6 +160,7 @@ def test_the_network_carries_a_stated_start_across_a_disk(residual, steps, most)
     assert "pinn" in run.metrics["notes"][0] and error_of(run) < most
 
 
+@pytest.mark.slow
 def test_4d_var_finds_a_start_and_a_parameter_from_gauges():
     changes = {
         "estimator": {"name": "4d-var", "cells": 24, "iterations": 70},
@@ -169,6 +171,7 @@ def test_4d_var_finds_a_start_and_a_parameter_from_gauges():
     assert run.flux.velocity_y == pytest.approx(0.4, abs=0.06)
 
 
+@pytest.mark.slow
 def test_4d_var_finds_a_wave_that_comes_in_through_a_side_not_stated():
     pulse = {"profile": "gaussian", "centre": 0.3, "width": 0.15}
     recipe = DRIFT | {
@@ -279,6 +282,7 @@ def test_an_untrained_network_is_its_guide():
     assert run.field(t=[2], x=[300], y=[2])["depth"].item() == pytest.approx(59, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_deepxde_problem_trains_as_it_is():
     dde = deepxde()
     space = dde.geometry.Rectangle([0, 0], [1, 1])

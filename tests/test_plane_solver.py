@@ -160,6 +160,7 @@ def test_a_wedge_makes_the_oblique_shock_of_the_tables():
     assert flux.observe(u, None)["pressure"].tolist() == pytest.approx([1.7066] * 3 + [1], rel=0.01)
 
 
+@pytest.mark.slow
 def test_friction_and_a_slope_along_y_give_mannings_uniform_flow():
     flux = ShallowWater(plane=True, manning=0.03, bed={"along": [0, 1], "at": [0, 100], "values": [0.1, 0]})
     ends = {"bottom": vsrx.Given(values={"discharge": 1.0541}), "top": vsrx.Given(values={"depth": 1})}

@@ -96,6 +96,7 @@ def test_plugins_use_only_the_public_api_and_the_core_names_none():
     assert not [name for name in imports("vsrx") if name.startswith("vsrx_")]
 
 
+@pytest.mark.slow
 def test_new_packages_install_and_pass_their_own_tests(cli, tmp_path):
     for kind in KINDS:
         cli(f"plugins new my-{kind} --kind {kind}")

@@ -39,6 +39,7 @@ def stepped(folder, residual="strong", **train):
     return loop
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("residual", ["strong", "scheme"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
 def test_compiled_and_eager_steps_agree(tmp_path, device, residual):
@@ -102,6 +103,7 @@ def test_the_kernels_have_the_jets_and_gradients_of_float64(components, periodic
         assert (found - expected).norm() < 1e-4 * expected.norm()
 
 
+@pytest.mark.slow
 def test_the_kernels_are_right_in_the_interpreter():
     """In a process of its own, since Triton chooses when it is first imported."""
     pytest.importorskip("triton")

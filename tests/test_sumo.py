@@ -68,6 +68,7 @@ def test_stations_count_all_lanes_of_the_main_line(how):
     assert "Ramps set the flow between the stations: e1_" in vsrx.inspect("road", "data", set=ONE_ROAD)[0].text
 
 
+@pytest.mark.slow
 def test_loops_on_roads_that_meet_give_a_network():
     _, edges = simulate()
     run = vsrx.train("road", "data", set=QUICK_NETWORK, report=False, workers=1)

@@ -32,6 +32,7 @@ def test_it_beats_interpolation_between_detectors_and_its_spread_is_where_they_a
     assert between > at
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [name for name in shipped() if name.startswith(("fluxes/", "flumes/"))])
 def test_it_runs_on_every_shipped_law(recipe):
     changes = {"estimator": {"name": "4d-var", "cells": 24, "iterations": 9, "starts": 2}, "scenario.cells": 100}
@@ -57,6 +58,7 @@ def test_the_gradient_of_the_misfit_is_that_of_finite_differences():
     )
 
 
+@pytest.mark.slow
 def test_a_long_record_is_solved_in_stretches_of_one_size(monkeypatch):
     sizes, states = [], Stretch.states
     monkeypatch.setattr(Stretch, "states", lambda *a, **k: sizes.append((found := states(*a, **k)).numel()) or found)
@@ -101,12 +103,14 @@ def learned(estimator="4d-var", **options):
     ).metrics
 
 
+@pytest.mark.slow
 def test_under_the_default_estimator_a_parameter_is_found_and_an_idle_one_is_named():
     found = learned("pinn", learn=["rate", "idle"])["parameters"]
     assert found["rate"]["value"] == pytest.approx(3, rel=0.05) and found["rate"]["low"] < 3 < found["rate"]["high"]
     assert (found["idle"]["value"], found["idle"]["note"]) == (None, "not determined by these data")
 
 
+@pytest.mark.slow
 def test_a_vector_is_learned():
     assert learned(learn=["rates"])["parameters"]["rates"]["value"] == pytest.approx([3, 3], rel=0.08)
 
@@ -117,6 +121,7 @@ def test_a_parameter_at_its_bound_is_not_the_answer():
     assert any(warning.startswith("rate ended at a bound") for warning in metrics["warnings"])
 
 
+@pytest.mark.slow
 def test_friction_is_learned():
     changes = {"flux": {"manning": 0.012, "learn": ["manning"]}, "scenario.flux.manning": 0.03, "scenario.cells": 200}
     changes |= {"estimator": {"name": "4d-var", "cells": 24, "iterations": 70, "starts": 4}, "domain.t": [0, 600]}
@@ -124,6 +129,7 @@ def test_friction_is_learned():
     assert run.metrics["parameters"]["manning"]["value"] == pytest.approx(0.03, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("viscosity", "start"), [(0.004, 0.012), (0.01, 0.004)])
 def test_a_viscosity_is_learned_on_cells_as_fine_as_it_needs(viscosity, start):
     t, x = (a.ravel() for a in np.meshgrid(np.linspace(0, 0.5, 60), np.linspace(0, 1, 60)))
