@@ -139,7 +139,9 @@ def test_a_day_with_no_incident_lists_none_and_finds_what_is_not_counted(monkeyp
     assert run.field(link="coast")["extrapolated"].max() == 1 and run.field(link="trunk")["extrapolated"].max() == 0
 
 
+@pytest.mark.slow
 def test_outputs_name_their_links(interchange, cli):
+    assert "cannot be exported" in cli(f"export {interchange.folder} --out network.onnx", 2)
     Path("p.csv").write_text("t [min],link,x [km]\n10,Airport,0.95\n10,trunk,0\n10,west,2.4\n")
     cli(f"predict {interchange.folder} p.csv --out a.csv")
     answers, field = pd.read_csv("a.csv"), xr.load_dataset(interchange.folder / "field.nc")

@@ -11,7 +11,7 @@ import torch
 from conftest import detectors
 
 import vsrx
-from vsrx.runs.export import _bisected
+from vsrx.runs.export import as_onnx
 from vsrx.testing import tiny_recipe
 
 BARE = {"report": False, "workers": 1}
@@ -150,8 +150,13 @@ def test_what_cannot_be_exported_says_so():
     assert not Path("model.onnx").exists()
 
 
-@pytest.mark.parametrize("right", [False, True])
-@pytest.mark.parametrize("count", [0, 1, 2, 7, 8])
-def test_bisection_is_bucketize(count, right):
-    edges, values = torch.arange(float(count)), torch.arange(-1, 9, 0.5)
-    assert torch.equal(_bisected(values, edges, right=right), torch.bucketize(values, edges, right=right))
+def test_onnx_finds_buckets_as_torch_does():
+    class Buckets(torch.nn.Module):
+        def forward(self, points):
+            cases = [(torch.arange(float(count)), right) for count in (0, 1, 2, 7, 8) for right in (False, True)]
+            return torch.stack([torch.bucketize(points, edges, right=right) for edges, right in cases])
+
+    values = torch.arange(-1, 9, 0.5)
+    program = torch.export.export(Buckets(), (values[:3],), dynamic_shapes=[{0: torch.export.Dim("N")}])
+    as_onnx(program, ["buckets"]).save("buckets.onnx")
+    assert onnx("buckets.onnx")(values)["buckets"].tolist() == Buckets()(values).tolist()

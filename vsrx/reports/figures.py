@@ -133,7 +133,9 @@ def profiles(run: StoredRun, quantity: str | None = None) -> Figure:
         if truth:
             exact = frame.show(name, truth.values[name][row])
             panel.plot(frame.show("x", truth.x), exact, "k--", lw=0.8, label="truth")
-        panel.set(xlabel=frame.header("x"), title=f"t = {frame.spell('t', times[row])}")
+        decimals = 3 - int(np.floor(np.log10(run.domain.duration / frame.factor("t"))))
+        moment = round(times[row] / frame.factor("t"), decimals) * frame.factor("t")
+        panel.set(xlabel=frame.header("x"), title=f"t = {frame.spell('t', times[row] if frame.dated else moment)}")
     axes[0, 0].set_ylabel(frame.header(name))
     axes[0, 0].legend(loc="lower left")
     return figure

@@ -3,13 +3,14 @@
 import io
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from vsrx.base import limits
 from vsrx.base.errors import InputError
@@ -38,33 +39,41 @@ def exported(module: Reconstruction, suffix: str) -> bytes:
         if suffix.lower() == ".pt2":
             torch.export.save(program, file := io.BytesIO(), extra_files={"vsrx.json": json.dumps(described)})
             return file.getvalue()
-        model = torch.onnx.export(
-            program.run_decompositions({aten.bucketize.Tensor: _bisected, aten.clamp.default: _clamped}),
-            input_names=["points"],
-            output_names=list(module.factors),
-            opset_version=OPSET,
-            verbose=False,
-        )
-    assert model
-    model.rename_axes({model.model.graph.inputs[0].shape[0]: "N"})
+        model = as_onnx(program, list(module.factors))
     model.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
     return bytes(model.model_proto.SerializeToString())
 
 
-def _bisected(values: Tensor, edges: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+def as_onnx(program: torch.export.ExportedProgram, outputs: list[str]) -> torch.onnx.ONNXProgram:
+    for node in program.graph.nodes:
+        # The exporter fails on a clamp that has an integer for one bound and a float for the other.
+        if node.target in (aten.clamp.default, aten.clip.default) and node.meta["val"].is_floating_point():
+            node.args = tuple(float(value) if isinstance(value, int) else value for value in node.args)
+    model = torch.onnx.export(
+        program,
+        input_names=["points"],
+        output_names=outputs,
+        opset_version=OPSET,
+        custom_translation_table={aten.bucketize.Tensor: _bisected},
+        verbose=False,
+    )
+    assert model
+    model.rename_axes({model.model.graph.inputs[0].shape[0]: "N"})
+    return model
+
+
+def _bisected(values: Any, edges: Any, out_int32: bool = False, right: bool = False) -> Any:
     """`torch.bucketize`, for which ONNX has no operator."""
-    count = torch.zeros_like(values, dtype=torch.int64)
-    for power in reversed(range(len(edges).bit_length())):
-        further = count + 2**power
-        edge = edges[(further - 1).clamp(max=len(edges) - 1)]
-        count = further.where((further <= len(edges)) & (edge <= values if right else edge < values), count)
+    from onnxscript import INT64
+    from onnxscript import opset20 as op
+
+    halvings = (size := edges.shape[0]).bit_length()
+    padded = op.Pad(edges, [1, 2**halvings - 1 - size], op.CastLike(math.nan, edges))  # which nothing is above
+    count = op.Cast(op.Less(values, values), to=INT64.dtype)
+    for power in reversed(range(halvings)):
+        further = op.Add(count, 2**power)
+        count = op.Where((op.LessOrEqual if right else op.Less)(op.Gather(padded, further), values), further, count)
     return count
-
-
-def _clamped(values: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
-    """`torch.clamp`, on which the exporter fails if one bound is an integer and the other is not."""
-    values = values if low is None else values.maximum(values.new_full((), low))
-    return values if high is None else values.minimum(values.new_full((), high))
 
 
 @contextmanager
