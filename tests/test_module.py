@@ -124,6 +124,8 @@ def test_derivatives_are_in_the_users_units():
     assert all(weight.grad is not None for weight in module.parameters())
     with pytest.raises(vsrx.InputError, match="has no 'y'"):
         module.derivative(points, "speed", "y")
+    with pytest.raises(vsrx.InputError, match="must be rows of x, t"):
+        module(points[:, :1])
 
 
 def test_a_grid_has_derivatives_too():

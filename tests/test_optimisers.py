@@ -2,9 +2,10 @@
 
 from itertools import pairwise
 
+import pandas as pd
 import pytest
 import torch
-from conftest import BARE
+from conftest import BARE, detectors
 from torch.testing import assert_close
 
 import vsrx
@@ -137,3 +138,13 @@ def test_a_start_that_cannot_serve_is_refused(tiny_run):
         vsrx.train("tiny", start=tiny_run, set={"estimator": "linear"})
     with pytest.raises(vsrx.InputError, match="holds no network"):
         vsrx.train("tiny", **BARE | {"set": {"estimator": "linear"}}).further(5)
+
+
+def test_a_guided_run_trains_further_with_its_guide_and_its_ramps():
+    table = detectors(hours=(6, 8), flow=lambda t, x: 4000 + 900 * (x > 1.2)).assign(type="ML")
+    ramp = table[table["sensor"] == "S2"].assign(**{"sensor": "R", "type": "OR", "x [mi]": 1.2, "flow [veh/h]": 900})
+    changes = {"validation": {"folds": 0, "candidates": []}, "train.steps": 2}
+    first = vsrx.train("road", pd.concat([table, ramp]), **BARE | {"set": changes})
+    second = first.further(1, set={"optimiser.rate": 1e-9}, report=False)
+    assert len(second.observations.sources) == len(ramp)
+    assert second.field()["flow"].values == pytest.approx(first.field()["flow"].values, rel=1e-4)

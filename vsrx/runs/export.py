@@ -58,18 +58,20 @@ def as_onnx(program: torch.export.ExportedProgram, outputs: list[str]) -> torch.
         verbose=False,
     )
     assert model
-    model.rename_axes({model.model.graph.inputs[0].shape[0]: "N"})
+    shape = model.model.graph.inputs[0].shape
+    assert shape
+    model.rename_axes({str(shape[0]): "N"})
     return model
 
 
 def _bisected(values: Any, edges: Any, out_int32: bool = False, right: bool = False) -> Any:
     """`torch.bucketize`, for which ONNX has no operator."""
-    from onnxscript import INT64
-    from onnxscript import opset20 as op
+    import onnxscript
 
+    op: Any = onnxscript.opset20
     halvings = (size := edges.shape[0]).bit_length()
     padded = op.Pad(edges, [1, 2**halvings - 1 - size], op.CastLike(math.nan, edges))  # which nothing is above
-    count = op.Cast(op.Less(values, values), to=INT64.dtype)
+    count = op.Cast(op.Less(values, values), to=onnxscript.INT64.dtype)
     for power in reversed(range(halvings)):
         further = op.Add(count, 2**power)
         count = op.Where((op.LessOrEqual if right else op.Less)(op.Gather(padded, further), values), further, count)

@@ -20,6 +20,7 @@ from vsrx.recipe.formats import upgraded
 
 FORMAT = 2
 MANIFEST, LOCK, OBSERVATIONS = "run.json", ".lock", "observations.parquet"
+SOURCES = "sources.parquet"
 
 
 class Band(BaseModel):

@@ -41,11 +41,8 @@ class Reconstruction(nn.Module):
         def box(t: Span) -> list[Span]:
             """The origin and the size along each axis, in the user's units."""
             times = np.subtract(t, domain.t[0]) if frame.dated else np.divide(t, frame.factor("t"))
-            ends = [
-                *(np.divide(span, frame.factor(n)) for n, span in zip(frame.axes, domain.spans, strict=False)),
-                times,
-            ]
-            return [(float(low), float(high - low)) for low, high in ends]
+            places = [np.divide(span, frame.factor(n)) for n, span in zip(frame.axes, domain.spans, strict=False)]
+            return [(float(low), float(high - low)) for low, high in (*places, times)]
 
         self.box, self.windows = box(domain.t), nn.ModuleList()
         for number, (span, contents) in enumerate(zip(manifest.windows, manifest.contents, strict=True)):
@@ -59,6 +56,8 @@ class Reconstruction(nn.Module):
         self.to(getattr(torch, run.recipe.train.dtype))
 
     def forward(self, points: Tensor) -> dict[str, Tensor]:
+        if points.ndim != 2 or points.shape[1] != len(self.axes):
+            raise InputError(f"points must be rows of {', '.join(self.axes)}, not of the shape {tuple(points.shape)}")
         points = points.to(self.stretches.dtype)
         sums = {name: points.new_zeros(points.shape[0], 2) for name in self.factors}  # of values and of weights
         for window in self.windows:

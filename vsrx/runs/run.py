@@ -30,7 +30,7 @@ from vsrx.problem.estimate import Estimate
 from vsrx.problem.workspace import Workspace
 from vsrx.recipe.settings import Recipe
 from vsrx.runs import plan
-from vsrx.runs.folder import OBSERVATIONS, fit_folder, read_manifest
+from vsrx.runs.folder import OBSERVATIONS, SOURCES, fit_folder, read_manifest
 
 METRICS, TRUTH = "metrics.json", "truth.nc"
 
@@ -65,10 +65,13 @@ class StoredRun:
 
     @cached_property
     def observations(self) -> Observations:
+        with reading(path := self.folder / SOURCES):
+            sources = pd.read_parquet(path) if path.exists() else None
         with reading(path := self.folder / OBSERVATIONS):
-            return Observations(
-                pd.read_parquet(path), self.frame, self.manifest.masked, self.manifest.account, graph=self.domain.graph
-            )
+            rows, manifest = pd.read_parquet(path), self.manifest
+        return Observations(
+            rows, self.frame, manifest.masked, manifest.account, graph=self.domain.graph, sources=sources
+        )
 
     @cached_property
     def metrics(self) -> dict[str, Any]:

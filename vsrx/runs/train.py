@@ -30,6 +30,7 @@ from vsrx.runs.executor import Executor
 from vsrx.runs.folder import (
     MANIFEST,
     OBSERVATIONS,
+    SOURCES,
     Band,
     Contents,
     Manifest,
@@ -72,6 +73,8 @@ def fitted(
             refuse_used(folder)
         manifest.write(folder)
         write(folder / OBSERVATIONS, observations.rows.to_parquet(index=False))
+        if observations.sources is not None:
+            write(folder / SOURCES, observations.sources.to_parquet())
         write(folder / "recipe.toml", tomli_w.dumps(manifest.recipe))
         clear_replaced(folder, manifest)
 

@@ -43,10 +43,8 @@ def derivative_fault(module: nn.Module, inputs: int) -> str:
         backward = (torch.autograd.grad(here.sum(), rows)[0] * direction).sum(-1)
     except RuntimeError as error:
         return str(error).partition("\n")[0]
-    found, expected = (
-        torch.stack([*here[1:], backward]),
-        torch.stack([*differences[:2], differences.sum(0)]) / 2 / NUDGE,
-    )
+    found = torch.stack([*here[1:], backward])
+    expected = torch.stack([*differences[:2], differences.sum(0)]) / (2 * NUDGE)
     # By the median, since one row may lie on a corner.
     wrong = (found - expected).abs().median(-1).values > 1e-4 * (1 + expected.abs().amax(-1))
     return "autograd disagrees with finite differences" if wrong.any() else ""
