@@ -59,14 +59,15 @@ def vsrx_loop(name: str, **changes: Any) -> tuple[Loop, peers.Stepper]:
 
 def steps() -> None:
     """A step of the paper's network: 10,000 collocation and 1,302 data points, float32, Adam."""
-    loop, plain = vsrx_loop("paper/baseline")
+    compiled = {"train.compile": True}  # which `auto` is not on a GPU
+    loop, plain = vsrx_loop("paper/baseline", **compiled)
     task = peers.Task.of(loop.fit)
     # At equal points: every stack is active, and RAR scores its candidates but adds a single anchor.
     everything = {"curricula.causality": {"unlock": False, "patience": 10**6}, "curricula.rar.add": 1}
     steppers = {
         "vsrx": plain,
         "vsrx, uncompiled": vsrx_loop("paper/baseline", **{"train.compile": False})[1],
-        "vsrx with PD, causality and RAR": vsrx_loop("paper/causal-adaptive-pd", **everything)[1],
+        "vsrx with PD, causality and RAR": vsrx_loop("paper/causal-adaptive-pd", **everything | compiled)[1],
         "JAX": peers.in_jax(task),
         "nested autograd": peers.nested_autograd(task),
     } | ({"DeepXDE": peers.in_deepxde(task)} if task.device.type == "cpu" else {})
@@ -123,9 +124,11 @@ def devices() -> None:
         "road": ("road", []),
     }
 
+    placed = {"cpu": ["train.device=cpu"], "cuda": ["train.device=cuda", "train.compile=true"]}
+
     def train(name: str, device: str) -> None:
         (recipe, changes), out = work[name], SCRATCH / f"{name} on {device}"
-        options = [part for change in (*changes, f"train.device={device}") for part in ("--set", change)]
+        options = [part for change in (*changes, *placed[device]) for part in ("--set", change)]
         seconds, _ = command("train", recipe, "--out", out, *options)
         metrics = vsrx.Run(out).metrics
         error = 100 * next(iter(metrics["truth"].values()))["rel_l2"]
