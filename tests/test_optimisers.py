@@ -148,3 +148,14 @@ def test_a_guided_run_trains_further_with_its_guide_and_its_ramps():
     second = first.further(1, set={"optimiser.rate": 1e-9}, report=False)
     assert len(second.observations.sources) == len(ramp)
     assert second.field()["flow"].values == pytest.approx(first.field()["flow"].values, rel=1e-4)
+
+
+def test_training_further_copies_nothing_from_outside_the_run(tmp_path):
+    first, private = vsrx.train("tiny", set={"train.steps": 1}, report=False), tmp_path / "private"
+    private.mkdir()
+    (private / "notes.safetensors").write_text("secret")
+    fit = first.workspace(0, 0).folder
+    (fit / "file.safetensors").symlink_to(private / "notes.safetensors")
+    (fit / "folder").symlink_to(private)
+    second = first.further(1, report=False).workspace(0, 0).folder
+    assert sorted(path.name for path in second.iterdir()) == ["checkpoint.safetensors", "origin.safetensors"]

@@ -1,6 +1,5 @@
 """The folder of one fit."""
 
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -12,6 +11,7 @@ from pydantic import TypeAdapter
 
 from vsrx.base import archive
 from vsrx.base.errors import InputError
+from vsrx.base.files import write
 from vsrx.base.registry import build, choice_of, registry
 from vsrx.geometry.domain import Domain
 from vsrx.problem.estimate import Estimate, Gridded
@@ -55,13 +55,13 @@ class Workspace:
         return archive.load(self.folder / ORIGIN) if (self.folder / ORIGIN).exists() else None
 
     def inherit(self, other: Workspace, continued: bool) -> None:
-        """Start from another fit's weights. One that is `continued` also passes on its history and its other files."""
+        """Start from another fit's weights. One that is `continued` also passes on its history and its other archives, but
+        no link, which in a stranger's run could lead to any file."""
         saved = other.load()
         if continued:
-            own = (CHECKPOINT, ORIGIN)
-            shutil.copytree(
-                other.folder, self.folder, ignore=lambda at, _: own * (Path(at) == other.folder), dirs_exist_ok=True
-            )
+            for path in other.folder.rglob("*.safetensors"):
+                if not path.is_symlink() and path not in (other.folder / CHECKPOINT, other.folder / ORIGIN):
+                    write(self.folder / path.relative_to(other.folder), path.read_bytes())
         kept = {"model": {key: saved["model"][key] for key in ("weights", "active", "flux")}}
         past: dict[str, Any] = {key: saved[key] if continued else [] for key in ("history", "events")}
         archive.save(self.folder / ORIGIN, {"estimator": saved["estimator"]} | kept | past)

@@ -18,19 +18,16 @@ OF_FIT = ("step", "seconds", "multipliers", "anchors", "logged", "events")
 
 def gather(descent: Descent, step: Step, curricula: Mapping[str, Curriculum]) -> dict[str, Any]:
     fit, loss = descent.fit, step.loss
-    return (
-        {name: getattr(fit, name) for name in OF_FIT}
-        | descent.state()
-        | {
-            "learned": loss.learned.raw,
-            "last": vars(fit.last) | {"batch": vars(fit.last.batch)} if hasattr(fit, "last") else None,
-            "since resampling": [loss.operator.state, step.chances, loss.data_corner, step.rows(fit.anchors)],
-            "curricula": {
-                name: {"state": c.state, "parameters": c.parameters, "rng": c.rng.bit_generator.state}
-                for name, c in curricula.items()
-            },
-        }
-    )
+    held = {
+        "learned": loss.learned.raw,
+        "last": vars(fit.last) | {"batch": vars(fit.last.batch)} if hasattr(fit, "last") else None,
+        "since resampling": [loss.operator.state, step.chances, loss.data_corner, step.rows(fit.anchors)],
+        "curricula": {
+            name: {"state": c.state, "parameters": c.parameters, "rng": c.rng.bit_generator.state}
+            for name, c in curricula.items()
+        },
+    }
+    return {name: getattr(fit, name) for name in OF_FIT} | descent.state() | held
 
 
 @torch.no_grad()
