@@ -55,8 +55,8 @@ class Workspace:
         return archive.load(self.folder / ORIGIN) if (self.folder / ORIGIN).exists() else None
 
     def inherit(self, other: Workspace, continued: bool) -> None:
-        """Start from another fit's weights. One that is `continued` also passes on its history and its other archives, but
-        no link, which in a stranger's run could lead to any file."""
+        """Start from another fit's weights. One that is `continued` passes on its history and its other archives,
+        but no link, which in a stranger's run could lead to any file."""
         saved = other.load()
         if continued:
             for path in other.folder.rglob("*.safetensors"):
