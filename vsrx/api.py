@@ -86,7 +86,7 @@ class Run(StoredRun):
         The answer is blended with 4D-Var's if `refine`, and is 4D-Var's where the network's is in doubt.
         """
         case = reuse.new_case(self, data, set, truth)
-        folder = Path(out) if out else fresh_folder(Path("runs"), self.folder.resolve().name)
+        folder = _folder(out, self.folder.resolve().name)
         shared = Workspace(fit_folder(folder, 0, 0))
 
         def answer(workspace: Workspace, member: int) -> None:
@@ -112,7 +112,7 @@ class Run(StoredRun):
         origin = Origin(self, continued=True)
         case = origin.further(steps, [*map(as_change, plugins or ()), *pairs(set)])
         _check_out(out, resume)
-        folder = Path(out) if out else fresh_folder(Path("runs"), self.folder.resolve().name)
+        folder = _folder(out, self.folder.resolve().name)
         where = {"workers": workers, "scheduler": scheduler}
         return _presented(folder, case, report, watch, resume=resume, compared=report, origin=origin, **where)
 
@@ -168,10 +168,13 @@ def train(
     _check_out(out, resume)
     origin = None if start is None else Origin(start if isinstance(start, Run) else Run(start))
     case = load_case(loaded, sources, truth)
-    name = Path(recipe).stem if isinstance(recipe, str | Path) else "run"
-    folder = Path(out) if out else fresh_folder(Path("runs"), name)
+    folder = _folder(out, Path(recipe).stem if isinstance(recipe, str | Path) else "run")
     where = {"workers": workers, "scheduler": scheduler}
     return _presented(folder, case, report, watch, resume=resume, compared=report, origin=origin, **where)
+
+
+def _folder(out: str | Path | None, name: str) -> Path:
+    return Path(out) if out else fresh_folder(Path("runs"), name)
 
 
 def _check_out(out: str | Path | None, resume: bool) -> None:

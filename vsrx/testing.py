@@ -20,9 +20,11 @@ from vsrx.geometry.domain import Domain
 from vsrx.laws.flux import Flux
 from vsrx.laws.optional import floor_of, forcing
 from vsrx.problem.estimator import Estimator
+from vsrx.problem.problem import Problem
 from vsrx.problem.workspace import Workspace
 from vsrx.recipe.case import load_case, pose
 from vsrx.recipe.loading import Changes, as_change, load_recipe, pairs, read_toml, shipped
+from vsrx.recipe.settings import Recipe
 from vsrx.solver.solver import Solver, fastest_between
 
 RESIDUALS = ("strong", "scheme")
@@ -37,8 +39,13 @@ def tiny_recipe(residual: str = "strong") -> dict[str, Any]:
 @own_torch()
 def tiny_loop(folder: Path, *plugins: Component, residual: str = "strong", set: Changes = ()) -> Loop:
     """The tiny problem, ready to step: call `begin()`, then `advance()` for each step, and look at `fit`."""
-    case = load_case(load_recipe(tiny_recipe(residual), [*map(as_change, plugins), *pairs(set)]), [])
-    return Pinn(training=case.recipe).loop(Workspace(folder), pose(case.recipe, case.observations, case.domain))
+    recipe, problem = _tiny_problem(plugins, residual, set)
+    return Pinn(training=recipe).loop(Workspace(folder), problem)
+
+
+def _tiny_problem(plugins: Sequence[Component], residual: str, changes: Changes) -> tuple[Recipe, Problem]:
+    case = load_case(load_recipe(tiny_recipe(residual), [*map(as_change, plugins), *pairs(changes)]), [])
+    return case.recipe, pose(case.recipe, case.observations, case.domain)
 
 
 def check_curriculum(curriculum: Curriculum, residuals: Sequence[str] = RESIDUALS, set: Changes = ()) -> None:
@@ -87,11 +94,11 @@ def check_residual(residual: Residual, set: Changes = ()) -> None:
 @own_torch()
 def check_estimator(estimator: Estimator, set: Changes = ()) -> None:
     """It answers every quantity, is nearer the readings than their mean is, and is the same once saved."""
-    case = load_case(load_recipe(tiny_recipe(), [as_change(estimator), *pairs(set)]), [])
-    problem, points = pose(case.recipe, case.observations, case.domain), case.observations.points
+    recipe, problem = _tiny_problem([estimator], "strong", set)
+    points, read = problem.observations.points, problem.observations["density"]
     with tempfile.TemporaryDirectory() as scratch:
-        fitted = (workspace := Workspace(Path(scratch))).fitted(case.recipe.build_estimator(), problem)(points)
-        saved, read = workspace.estimate()(points), case.observations["density"]
+        fitted = (workspace := Workspace(Path(scratch))).fitted(recipe.build_estimator(), problem)(points)
+        saved = workspace.estimate()(points)
     assert fitted.keys() >= problem.flux.quantities().keys(), "some of the flux's quantities are missing"
     assert abs(fitted["density"] - read).mean() < abs(read - read.mean()).mean(), "it misses its own readings"
     assert abs(saved["density"] - fitted["density"]).mean() < 0.1 * read.std(), "its saved form needs a finer grid"

@@ -1,7 +1,6 @@
 """`vsrx plugins new`: a package of one module, one entry point and one test."""
 
 import re
-from importlib.resources import files
 from pathlib import Path
 from string import Template
 
@@ -21,6 +20,8 @@ KINDS = (
 
 
 def scaffold(name: str, kind: str, out: Path | None) -> Path:
+    from importlib.resources import files  # here, since every command imports this module for `KINDS`
+
     if kind not in KINDS:
         raise InputError(f"--kind cannot be {kind!r}. {nearest(kind, KINDS)}")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat
 
 from vsrx.base import limits
 from vsrx.base.components import Component
+from vsrx.base.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -69,7 +70,6 @@ class ModifiedMlp(Perceptron):
     """Of every layer."""
 
     def block(self, inputs: int, hidden: list[int], outputs: int) -> nn.Module:
-        from vsrx.base.errors import InputError
         from vsrx.estimators.pinn.modules import Gated
 
         if len(set(hidden)) > 1:

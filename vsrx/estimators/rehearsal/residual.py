@@ -106,8 +106,9 @@ class RehearsalResidual(Operator):
     def losses(self, network: Any, law: Law, generator: torch.Generator) -> dict[str, Tensor]:
         """The pinball loss, which the band's half-width minimises where it is that quantile of the error's size."""
         assert self._step
-        (answer, target), (_, band) = self._pairs(network)[-1], self._held or network(self._step[0])
-        beyond = ((answer.detach() - target)[:, :, :, :1].abs() + 1e-6).log() - band
+        inputs, targets = self._step
+        answers, band = self._held or network(inputs)
+        beyond = ((answers[-1].detach() - targets[len(answers) - 1])[:, :, :, :1].abs() + 1e-6).log() - band
         return {"band": 1e-3 * (beyond.relu().mean() - (1 - COVERAGE) * beyond.mean())}
 
     def _pairs(self, network: RehearsedNetwork) -> list[tuple[Tensor, Tensor]]:
